@@ -1,0 +1,134 @@
+"""One entry under `agents`."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema, model_validator
+
+from gateway.config.credentials import Credentials, NoCredentials
+from gateway.config.tls import UpstreamTls
+from gateway.config.values import Count, HeaderName, Origin, Scopes, Seconds, Secret, Section, Text, Texts, Url, text_as
+from gateway.protocol.operations import Operation
+
+WILDCARD = "*"
+_OWN_HEADERS = re.compile(
+    r"host|connection|keep-alive|te|trailer|upgrade|expect|transfer-encoding|accept(-encoding)?"
+    r"|content-(length|type|encoding)|a2a-version|(x-)?a2a-extensions|x-gateway-.*"
+)
+_CALLER_SECRETS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
+
+
+def _settable(name: str) -> str:
+    if _OWN_HEADERS.fullmatch(name.lower().replace("_", "-")):
+        raise ValueError("the gateway writes this header itself; remove it")
+    return name
+
+
+def _forwardable(name: str) -> str:
+    if name.lower() in _CALLER_SECRETS:
+        raise ValueError("this header holds the caller's secrets; use `credentials: {type: passthrough}` for its token")
+    return name
+
+
+def _version(value: Any) -> str:
+    return re.sub(r"^v?(\d\.\d+)(\.\d+)?$", r"\1", "1.0" if value in (1, "1") else str(value).lower())
+
+
+def _switch(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"enabled": value}
+
+
+def _proxy(value: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"https?://([^\s/]+@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?/?", value.get_secret_value()):
+        raise ValueError("write an HTTP proxy's URL, such as http://proxy.example.com:3128")
+    return value
+
+
+Settable = Annotated[HeaderName, AfterValidator(_settable)]
+Version = Annotated[
+    Literal["auto", "0.2", "0.3", "1.0"],
+    BeforeValidator(_version),
+    WithJsonSchema({"enum": ["auto", "0.2", "0.3", "1.0", 0.2, 0.3, 1.0]}),
+]
+
+
+class Allow(Section):
+    issuers: Texts | None = Field(
+        default=None, description="Only these issuers or Entra tenant ids; `api_key` admits keys."
+    )
+    clients: Texts | None = Field(default=None, description="Only these client ids or API key names.")
+
+
+class RateLimit(Section):
+    per_minute: Count | None = Field(
+        default=None, description="Calls in any 60 seconds, over all callers and processes."
+    )
+    per_caller_per_minute: Count | None = Field(default=None, description="The same, for each caller.")
+    concurrent: Count | None = Field(default=None, description="Open calls and streams, per process.")
+    per_caller_concurrent: Count | None = Field(default=None, description="The same, for each caller.")
+
+
+class Headers(Section):
+    forward: list[Annotated[Settable, AfterValidator(_forwardable)]] = Field(
+        default=[], description="More of the caller's headers to pass on."
+    )
+    set: dict[Settable, Secret] = Field(default={}, description="Headers to add to every request.")
+
+
+class Timeouts(Section):
+    connect: Seconds = Field(default=10, description="Seconds to connect.")
+    reply: Seconds = Field(default=300, description="Seconds for a whole reply, or for a stream to begin.")
+    silence: Seconds = Field(default=300, description="Seconds that a stream may send nothing.")
+
+
+class Card(Section):
+    url: Url | None = Field(default=None, description="Where the upstream's card is, if not at a well-known path.")
+    public: bool | None = Field(
+        default=None, description="Serve the card without a token. Default: only if the upstream serves it without one."
+    )
+    scheme_name: Text = Field(
+        default="bearer", description="The bearer scheme's name, by which the 0.3 SDK finds its token."
+    )
+
+
+class Isolation(Section):
+    enabled: bool = Field(default=True, description="`isolation: false` is short for `enabled: false`.")
+    keep_days: int = Field(default=30, ge=1, le=3650, description="Days that a record lasts after its last use.")
+    adopt: bool = Field(
+        default=False, description="For a roll-out: an unrecorded task goes to the first caller that names it."
+    )
+
+
+class Agent(Section):
+    url: Url = Field(description='The upstream\'s endpoint. For the agent `"*"` it holds `{id}`.')
+    version: Version = Field(default="auto", description="The upstream's dialect; `auto` reads it from the card.")
+    binding: Annotated[Literal["jsonrpc", "rest"] | None, text_as(str.lower)] = Field(
+        default=None, description="`rest` is for 1.0 only. Default: from the card, else `jsonrpc`."
+    )
+    replicas: Annotated[list[Origin], Field(min_length=1)] | Literal["dns"] | None = Field(
+        default=None, description="The origins that serve `url`, or `dns` for every address of its host."
+    )
+    scopes: Scopes = Field(
+        default=[], description="A caller needs all. Required unless anonymous; `[]` admits any caller."
+    )
+    method_scopes: dict[Operation, Scopes] = Field(default={}, description="More scopes for a method, by its 1.0 name.")
+    audience: Texts | None = Field(default=None, description="A token's `aud` must also hold one of these.")
+    allow: Allow = Field(default_factory=Allow, description="Narrows who may call.")
+    rate_limit: RateLimit = Field(default_factory=RateLimit, description="None by default.")
+    isolation: Annotated[Isolation, BeforeValidator(_switch, json_schema_input_type=Isolation | bool)] = Field(
+        default_factory=Isolation, description="Keeps callers' tasks and contexts apart. On by default."
+    )
+    credentials: Credentials = Field(default_factory=NoCredentials, description="What the upstream is shown.")
+    headers: Headers = Field(default_factory=Headers, description="Headers toward the upstream.")
+    timeouts: Timeouts = Field(default_factory=Timeouts, description="Waits on the upstream.")
+    tls: UpstreamTls | None = Field(default=None, description="TLS toward the upstream.")
+    proxy_url: Annotated[Secret, AfterValidator(_proxy)] | None = Field(
+        default=None, description="An HTTP proxy for the upstream and its token endpoint."
+    )
+    card: Card = Field(default_factory=Card, description="The agent's card.")
+
+    @model_validator(mode="after")
+    def _rest_is_1_0(self) -> Self:
+        if self.binding == "rest" and self.version in ("0.2", "0.3"):
+            raise ValueError("`binding: rest` needs a 1.0 upstream; use `jsonrpc` for 0.2 and 0.3")
+        return self

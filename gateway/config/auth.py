@@ -1,0 +1,70 @@
+"""The `auth` section: who may call."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gateway.config.values import Scopes, Section, SecureUrl, Text, Texts, matching, text_as
+
+TenantId = Annotated[
+    str,
+    text_as(str.lower),
+    matching(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "write the tenant's id (a GUID), not its domain name"),
+]
+Digest = Annotated[
+    str, text_as(str.lower), matching(r"[0-9a-f]{64}", "write the 64 hex digits that `a2a-gateway keygen` prints")
+]
+
+
+class Claims(Section):
+    subject: Text | None = Field(
+        default=None, description="The claim that names the caller. Default: `sub`; Entra: `oid`."
+    )
+    client: Text | None = Field(
+        default=None, description="The claim that names the client. Default: `azp`, `appid`, `client_id` or `cid`."
+    )
+    scopes: Texts | None = Field(
+        default=None,
+        description="The claims that hold scopes; a dot steps into an object. "
+        "Default: `scope`, `scp`, `roles` and `permissions`.",
+    )
+
+
+class Issuer(Section):
+    issuer: SecureUrl | None = Field(default=None, description="The tokens' `iss`, exactly.")
+    entra_tenants: list[TenantId] = Field(
+        default=[], description="Instead of `issuer`: takes these tenants' v1 and v2 tokens."
+    )
+    audience: Texts = Field(min_length=1, description="A token's `aud` must hold one of these.")
+    jwks_url: SecureUrl | None = Field(
+        default=None, description="Where the keys are. Default: OpenID Connect discovery."
+    )
+    claims: Claims = Field(default_factory=Claims, description="Other claim names than the usual ones.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.issuer) == bool(self.entra_tenants):
+            raise ValueError("set either `issuer` or `entra_tenants`")
+        return self
+
+
+class ApiKey(Section):
+    name: Text = Field(description="The caller's name. Two keys with one name are one caller, as during a rotation.")
+    sha256: Digest = Field(description="The key's hash, from `a2a-gateway keygen`.")
+    scopes: Scopes = Field(default=[], description="The scopes that the key holds.")
+
+
+class Auth(Section):
+    anonymous: bool = Field(default=False, description="Admit everyone. Callers are then not kept apart.")
+    issuers: list[Issuer] = Field(default=[], description="Whose JWTs are accepted.")
+    api_keys: list[ApiKey] = Field(default=[], description="Keys, sent as a bearer token or in `X-API-Key`.")
+
+    @model_validator(mode="after")
+    def _open_or_closed(self) -> Self:
+        if self.anonymous and (self.issuers or self.api_keys):
+            raise ValueError("`anonymous: true` admits everyone; remove it, or remove `issuers` and `api_keys`")
+        if not (self.anonymous or self.model_fields_set & {"issuers", "api_keys"}):
+            raise ValueError("add `issuers` or `api_keys`, or say `anonymous: true` for an open gateway")
+        if len({key.sha256 for key in self.api_keys}) < len(self.api_keys):
+            raise ValueError("two API keys have the same hash; make a key for each with `a2a-gateway keygen`")
+        return self

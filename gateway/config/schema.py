@@ -1,0 +1,147 @@
+"""The whole configuration. The fields' descriptions are the source of the JSON Schema and the reference page."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, WrapValidator, model_validator
+
+from gateway.config.agent import Agent
+from gateway.config.auth import Auth
+from gateway.config.tls import ServerTls
+from gateway.config.values import (
+    Address,
+    BaseUrl,
+    Folder,
+    Listen,
+    Origin,
+    Seconds,
+    Secret,
+    Section,
+    Size,
+    Text,
+    Url,
+    matching,
+    text_as,
+)
+
+MIB = 1 << 20
+
+
+def _redis_url(value: SecretStr) -> SecretStr:
+    pattern = r"rediss?://(\S*@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/\d*)?(\?\S*)?|unix://\S+"
+    if not re.fullmatch(pattern, value.get_secret_value()):
+        raise ValueError("write a Redis URL, such as redis://127.0.0.1:6379/0, or rediss:// for TLS")
+    return value
+
+
+AgentId = Annotated[
+    str, matching(r"\*|(?!\.+$)[A-Za-z0-9._~@-]+", 'name an agent with letters, digits and . _ - ~ @, or "*"')
+]
+OriginOrAny = Annotated[Origin, WrapValidator(lambda value, check: value if value == "*" else check(value))]
+
+
+class Admin(Section):
+    listen: Listen = Field(
+        default=Address("127.0.0.1", 9090), description="Where probes, metrics and the console are served."
+    )
+    token: Secret | None = Field(
+        default=None,
+        description="Guards the console and its data, which are off without it unless `listen` is loopback.",
+    )
+
+
+class Redis(Section):
+    url: Annotated[Secret, AfterValidator(_redis_url)] = Field(
+        description="The server, or any node of a cluster. With `sentinels`, its host is the master's name."
+    )
+    cluster: bool = Field(default=False, description="The server is a node of a Redis Cluster.")
+    sentinels: list[Listen] = Field(default=[], description="The Sentinels, each as `HOST:PORT`.")
+    sentinel_password: Secret | None = Field(default=None, description="The Sentinels' own password.")
+    prefix: Annotated[str, matching(r"[\w.:-]+", "use letters, digits and . _ - :")] = Field(
+        default="a2a", description="Begins every key. Gateways that share it share limits and records."
+    )
+    timeout: Seconds = Field(default=1, description="Seconds without an answer after which Redis counts as down.")
+
+    @model_validator(mode="after")
+    def _one_topology(self) -> Self:
+        if self.cluster and self.sentinels:
+            raise ValueError("set `cluster` or `sentinels`, not both")
+        return self
+
+
+class Cors(Section):
+    origins: list[OriginOrAny] = Field(default=[], description='The web origins that may call, or `"*"` for all.')
+
+
+class Limits(Section):
+    body_bytes: Size = Field(default=64 * MIB, description="A request or reply, once inflated. Takes units: `64MiB`.")
+    event_bytes: Size = Field(default=64 * MIB, description="One event of a stream.")
+    buffered_bytes: Size = Field(default=256 * MIB, description="All bodies and events held at one time, together.")
+    header_bytes: Size = Field(default=32768, description="One header line.")
+    nesting: int = Field(default=200, ge=16, le=500, description="Levels of JSON.")
+    read_seconds: Seconds = Field(default=30, description="Seconds that a caller may pause while it sends a request.")
+    upload_seconds: Seconds = Field(default=300, description="Seconds for a caller to send a whole body.")
+    write_seconds: Seconds = Field(default=60, description="Seconds that a caller may leave a reply unread.")
+    keepalive_seconds: Seconds = Field(default=15, description="Quiet seconds after which a stream gets a comment.")
+    store_seconds: Seconds = Field(default=10, description="Seconds that a reply waits for the store to come back.")
+
+    @model_validator(mode="after")
+    def _room_for_one_body(self) -> Self:
+        """Raising only the bound on a body must be enough to pass one."""
+        needed = max(self.body_bytes, self.event_bytes)
+        if "buffered_bytes" in self.model_fields_set or self.buffered_bytes >= 2 * needed:
+            return self
+        return self.model_copy(update={"buffered_bytes": 2 * needed})
+
+
+class Shutdown(Section):
+    delay: float = Field(
+        default=0, ge=0, description="Seconds to keep taking calls after SIGTERM, while readiness fails."
+    )
+    drain: float = Field(default=25, ge=0, description="Seconds that open calls and streams then have to finish.")
+
+
+class Push(Section):
+    relay_url: BaseUrl | None = Field(
+        default=None, description="Where upstreams reach this gateway. Default: `public_url`."
+    )
+    allow_hosts: list[Annotated[Text, text_as(str.lower)]] = Field(
+        default=[], description="Webhook hosts that may use plain http and private addresses."
+    )
+
+
+class Tracing(Section):
+    otlp_endpoint: Url | None = Field(default=None, description="An OTLP/HTTP collector. Needs the `tracing` extra.")
+
+
+class Log(Section):
+    format: Annotated[Literal["auto", "json", "text"], text_as(str.lower)] = Field(
+        default="auto", description="`auto` is text on a terminal and JSON elsewhere."
+    )
+    level: Annotated[Literal["debug", "info", "warning", "error"], text_as(str.lower)] = Field(
+        default="info",
+        description="Calls are logged at `info`, and at `warning` when the gateway or an upstream fails them.",
+    )
+
+
+class Config(Section):
+    listen: Listen = Field(default=Address("127.0.0.1", 8080), description="Where callers connect.")
+    public_url: BaseUrl | None = Field(
+        default=None, description="Written into cards; may have a path. Default: the request's scheme and `Host`."
+    )
+    tls: ServerTls | None = Field(default=None, description="Serve HTTPS.")
+    trusted_proxies: list[IPvAnyNetwork] = Field(default=[], description="Whose `Forwarded` and `X-Forwarded-*` count.")
+    cors: Cors = Field(default_factory=Cors, description="Browser callers; none by default.")
+    admin: Admin | None = Field(default=None, description="The admin listener; off unless this key is present.")
+    redis: Redis | None = Field(default=None, description="Omit for one process: limits in memory, records in SQLite.")
+    state_dir: Folder = Field(default=Path("state"), validate_default=True, description="Where the SQLite file lives.")
+    auth: Auth = Field(description="Who may call. An open gateway must say `anonymous: true`.")
+    default_agent: Text | None = Field(default=None, description="The agent at `/` and `/a2a/`. Default: the only one.")
+    defaults: dict[str, Any] = Field(default={}, description="Any agent key, for every agent that does not set it.")
+    agents: dict[AgentId, Agent] = Field(min_length=1, description='The agents by id; `"*"` takes every other id.')
+    limits: Limits = Field(default_factory=Limits, description="Bounds on sizes and waits.")
+    shutdown: Shutdown = Field(default_factory=Shutdown, description="What follows SIGTERM.")
+    push: Push = Field(default_factory=Push, description="The relay for push notifications.")
+    tracing: Tracing = Field(default_factory=Tracing, description="OpenTelemetry spans.")
+    log: Log = Field(default_factory=Log, description="The log, on standard output.")

@@ -1,0 +1,49 @@
+"""TLS settings, ours and an upstream's. Each is proved by building its context, so a bad file fails validation."""
+
+import ssl
+from functools import cached_property
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from gateway.config.values import File, Section
+
+
+class _Tls(Section):
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        try:
+            _ = self.context
+        except OSError as error:
+            raise ValueError(f"these files are unusable ({error}); give PEM files with a matching, open key") from None
+        return self
+
+
+class ServerTls(_Tls):
+    cert_file: File = Field(description="The certificate chain, in PEM.")
+    key_file: File = Field(description="Its private key, in PEM.")
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self.cert_file, self.key_file, password="")
+        return context
+
+
+class UpstreamTls(_Tls):
+    ca_file: File | None = Field(default=None, description="Trust this CA instead of the system's.")
+    cert_file: File | None = Field(default=None, description="A client certificate, in PEM.")
+    key_file: File | None = Field(default=None, description="Its private key, unless `cert_file` holds it.")
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        if self.cert_file:
+            context.load_cert_chain(self.cert_file, self.key_file, password="")
+        elif self.key_file:
+            raise ValueError("add the `cert_file` that belongs to `key_file`")
+        return context

@@ -1,0 +1,152 @@
+"""The value types of the configuration. A validator's message says what to write instead."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+    ValidationInfo,
+    WithJsonSchema,
+)
+from yarl import URL
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+
+
+@dataclass
+class Source:
+    """Where a configuration comes from: the folder for its relative paths, and every file that it names."""
+
+    folder: Path = field(default_factory=Path)
+    files: set[Path] = field(default_factory=set)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def parse_address(value: object) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", str(value).strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError("write HOST:PORT, such as 127.0.0.1:8080 or 0.0.0.0:8080")
+    return Address((match[1] or match[2]).lower(), int(match[3]))
+
+
+def _url(value: str) -> str:
+    value = value.strip()
+    try:
+        url = URL(value)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or not re.fullmatch(r"[!-~]+", value):
+        raise ValueError("write a full URL in ASCII without spaces, such as https://agent.example.com/a2a")
+    if url.user or url.password or url.fragment:
+        raise ValueError("leave the user name, password and #fragment out of this URL")
+    return value
+
+
+def _secure(value: str) -> str:
+    url = URL(value)
+    if url.scheme != "https" and not is_loopback(url.host):
+        raise ValueError("use https: plain http is accepted only on loopback")
+    return value
+
+
+def _base(value: str) -> str:
+    if "?" in value:
+        raise ValueError("leave the ?query out of this URL")
+    return value.rstrip("/")
+
+
+def _origin(value: str) -> str:
+    if URL(value).path_qs != "/":
+        raise ValueError("write only scheme, host and port, such as https://app.example.com")
+    return str(URL(value).origin())
+
+
+def _path(value: Path, info: ValidationInfo) -> Path:
+    return (info.context or Source()).folder / value
+
+
+def _file(value: Path, info: ValidationInfo) -> Path:
+    path = _path(value, info)
+    (info.context or Source()).files.add(path)
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise ValueError(f"cannot read {path} ({error.strerror}); correct the path or its permissions") from None
+    return path
+
+
+def _secret(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, dict) and list(value) == ["file"] and isinstance(value["file"], str):
+        value = _file(Path(value["file"]), info).read_text("utf-8-sig")
+    if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\x7f]+", value.strip()):
+        raise ValueError("write one line of text, ${VARIABLE}, or {file: PATH} for a file that holds one line")
+    return value.strip()
+
+
+def matching(pattern: str, remedy: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(remedy)
+        return value
+
+    return AfterValidator(check)
+
+
+def text_as(convert: Callable[[str], Any]) -> BeforeValidator:
+    """Convert a value that is text, and leave any other for the field's own type to judge."""
+    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
+
+
+def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
+
+
+_TEXT = {"type": "string"}
+_FROM_FILE = {"type": "object", "properties": {"file": _TEXT}, "required": ["file"], "additionalProperties": False}
+
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Text], text_as(lambda one: [one]), _one_or_many(_TEXT)]
+Scope = Annotated[str, matching(r"[!#-\[\]-~]+", "a scope has no spaces or quotes; list each one apart")]
+Scopes = Annotated[list[Scope], text_as(str.split), _one_or_many(_TEXT)]
+Listen = Annotated[Address, PlainValidator(parse_address), WithJsonSchema(_TEXT)]
+Url = Annotated[str, AfterValidator(_url)]
+SecureUrl = Annotated[Url, AfterValidator(_secure)]
+BaseUrl = Annotated[Url, AfterValidator(_base)]
+Origin = Annotated[Url, AfterValidator(_origin)]
+Folder = Annotated[Path, AfterValidator(_path)]
+File = Annotated[Path, AfterValidator(_file)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret), WithJsonSchema({"anyOf": [_TEXT, _FROM_FILE]})]
+HeaderName = Annotated[str, matching(r"[\w!#$%&'*+.^`|~-]+", "write a header name, such as X-Team")]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Size = Annotated[
+    int, text_as(TypeAdapter(ByteSize).validate_python), Field(ge=1), WithJsonSchema({"type": ["integer", "string"]})
+]

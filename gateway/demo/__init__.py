@@ -1,0 +1,1 @@
+"""A gateway, two agents and a token issuer on loopback."""

@@ -1,0 +1,1 @@
+"""Limits and records, embedded or in Redis, under one contract."""

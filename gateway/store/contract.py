@@ -1,0 +1,141 @@
+"""What every store does: exact limits, ownership records, sealed blobs and usage counts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Final, Literal, NamedTuple
+
+from msgspec import Struct
+
+Kind = Literal["task", "context", "message"]
+OWNER_BYTES: Final = 8
+REPLICA_BYTES: Final = 4
+
+
+class StoreDown(Exception):
+    """The records cannot be reached. The text names the cause and holds no password."""
+
+
+class Quota(Struct, gc=False):
+    """The limits that one call spends from. Zero means no limit."""
+
+    agent: str
+    per_minute: int
+    per_caller_per_minute: int
+
+
+class Reference(Struct, gc=False):
+    """One id whose record is wanted. Ids are any text of any length; each `scope` is a namespace of its own.
+
+    With `claim`, an id that has no record becomes the asker's. A task that is claimed in this way with a `listing`
+    joins the asker's list of that name, under `context`.
+    """
+
+    scope: str
+    kind: Kind
+    id: str
+    claim: bool
+    listing: str = ""
+    context: str = ""
+
+
+class Record(Struct, frozen=True, gc=False):
+    """The owner never changes. The replica is empty until the owner first claims with one, and then never changes."""
+
+    owner: bytes
+    replica: bytes
+
+
+class Verdict(Struct, gc=False):
+    """`wait` is zero for an admitted call, with one record per reference (None: there is none).
+
+    Otherwise it is the seconds after which the call would be admitted, and `limit` the key that refused it.
+    """
+
+    records: Sequence[Record | None]
+    wait: float = 0
+    limit: Literal["", "per_minute", "per_caller_per_minute"] = ""
+
+
+class TaskPage(NamedTuple):
+    ids: list[str]
+    total: int
+    cursor: str
+
+
+class UsageKey(NamedTuple):
+    client: str
+    agent: str
+    dialect: str
+
+
+class Usage(NamedTuple):
+    calls: int
+    refusals: int
+    last_seen: float
+
+
+class UsageRow(NamedTuple):
+    """One key on one day, counted in UTC days from 1970."""
+
+    day: int
+    key: UsageKey
+    usage: Usage
+
+
+class Store(ABC):
+    """Methods raise `StoreDown` when they need records that cannot be reached, and never wait without a bound."""
+
+    healthy: bool
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Get ready. Raises `StoreDown` if it never could (an unwritable folder); a Redis that is down is no error."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def admit(
+        self, owner: bytes, quota: Quota | None, references: Sequence[Reference], keep_days: int, replica: bytes = b""
+    ) -> Awaitable[Verdict]:
+        """Spend from `quota`, then read or claim each reference, in one round trip that concurrent calls share.
+
+        A refused call spends and claims nothing. The owner's use of a record makes it last `keep_days` more. With no
+        references this never raises: while the store is down, the process enforces `quota` alone.
+        """
+
+    @abstractmethod
+    async def spent(self, agents: Sequence[str]) -> list[int]:
+        """How many calls count against each agent's `per_minute` now."""
+
+    @abstractmethod
+    async def list_tasks(self, owner: bytes, listing: str, context: str, size: int, cursor: str) -> TaskPage:
+        """A page of the owner's live tasks, newest first, in `context` unless that is empty.
+
+        The first page's cursor is empty, and so is the one after the last. Raises `ValueError` for any other cursor
+        that the store did not give out.
+        """
+
+    @abstractmethod
+    async def put_blob(self, key: bytes, value: bytes, keep_days: int) -> None: ...
+
+    @abstractmethod
+    async def get_blob(self, key: bytes) -> bytes | None: ...
+
+    @abstractmethod
+    async def delete_blob(self, key: bytes) -> None: ...
+
+    @abstractmethod
+    async def add_usage(self, batch: Mapping[UsageKey, Usage]) -> None:
+        """Add to today's counts. Past a bound on the keys of one day, further clients count as `OTHER_CLIENTS`."""
+
+    @abstractmethod
+    async def read_usage(self) -> list[UsageRow]:
+        """The last 30 days, from all processes."""
+
+    @abstractmethod
+    async def inspect(self) -> list[str]:
+        """What about the store's setup could lose records, each with its remedy. Changes nothing."""
+
+
+OTHER_CLIENTS: Final = "(other clients)"

@@ -1,0 +1,1 @@
+"""Metrics, logs and traces, all fed from one record per call."""

@@ -1,0 +1,40 @@
+"""The record of one call, filled in as it runs and reported once at its end."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.protocol.errors import GatewayError
+
+Outcome = Literal["ok", "refused", "agent_error", "upstream_failed", "gateway_failed", "disconnected"]
+
+
+class Call(Struct):
+    """Empty text means "not known" or "does not apply". Times are from `time.monotonic`."""
+
+    request_id: str
+    started: float
+
+    # Each of these comes from the configuration or a fixed set, so it may be a metric's label.
+    agent: str = ""
+    method: str = ""  # an operation's 1.0 name, or GetAgentCard, ListAgents or PushDelivery
+    binding: str = ""
+    dialect: str = ""
+    upstream_dialect: str = ""
+    outcome: Outcome = "ok"
+    status: int = 200
+    lost: list[str] | None = None  # a name from `protocol.losses` for each field that translation dropped
+
+    # Callers and agents choose these.
+    caller: str = ""
+    client: str = ""
+    address: str = ""
+    task_id: str = ""
+    context_id: str = ""
+    traceparent: str = ""  # the caller's; a tracer replaces it with its own span's, which then goes upstream
+    tracestate: str = ""
+
+    error: GatewayError | None = None
+    first_event: float = 0  # seconds from `started`; zero if the call was not a stream
+    events: int = 0
+    span: object = None  # the tracer's own

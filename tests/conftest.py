@@ -1,0 +1,38 @@
+import asyncio
+import contextlib
+
+import aiohttp
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import Gateway, Redis
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        yield session
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with Redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def start_gateway(tmp_path):
+    """`await start_gateway(config)` runs the gateway as a process until the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        async def start(config, **options):
+            gateway = Gateway(tmp_path, config, **options)
+            stack.callback(lambda: print(gateway.output()[-4000:]))
+            return await asyncio.to_thread(stack.enter_context, gateway)
+
+        yield start
