@@ -7,6 +7,8 @@ from msgspec import Struct
 from gateway.protocol.errors import GatewayError
 
 Outcome = Literal["ok", "refused", "agent_error", "upstream_failed", "gateway_failed", "disconnected"]
+FAILURES: frozenset[Outcome] = frozenset({"upstream_failed", "gateway_failed"})
+MAX_VALUE = 256  # characters that are reported of a value that a caller or an agent chose
 
 
 class Call(Struct):

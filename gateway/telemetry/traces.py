@@ -1,0 +1,81 @@
+"""One OpenTelemetry span for each call, exported in batches over OTLP/HTTP.
+
+This module needs the `tracing` extra and is imported only when tracing is on. It sets no global provider. The SDK's
+own variables apply, such as `OTEL_SERVICE_NAME`, `OTEL_TRACES_SAMPLER` and `OTEL_EXPORTER_OTLP_HEADERS`.
+"""
+
+import logging
+import threading
+
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from yarl import URL
+
+from gateway.telemetry.call import FAILURES, MAX_VALUE, Call
+
+CLOSE_SECONDS = 3
+
+
+class Tracer:
+    def __init__(self, endpoint: str) -> None:
+        url = URL(endpoint)
+        if url.path == "/":
+            endpoint = str(url.with_path("/v1/traces", keep_query=True))
+        resource = Resource.create({SERVICE_NAME: "a2a-gateway"}).merge(OTELResourceDetector().detect())
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
+        self._tracer = self._provider.get_tracer("a2a-gateway")
+        self._w3c = TraceContextTextMapPropagator()
+        # It would quote each malformed `tracestate`, so that callers could write to the log at will.
+        logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
+
+    def begin(self, call: Call) -> None:
+        """Start the span under the caller's, and make it the parent that the upstream is shown."""
+        parent = self._w3c.extract({"traceparent": call.traceparent, "tracestate": call.tracestate}, Context())
+        call.span = span = self._tracer.start_span("call", parent, SpanKind.SERVER)
+        onward: dict[str, str] = {}
+        self._w3c.inject(onward, set_span_in_context(span, parent))
+        call.traceparent = onward.get("traceparent", "")
+        call.tracestate = onward.get("tracestate", "")
+
+    def end(self, call: Call) -> None:
+        span = call.span
+        if not isinstance(span, Span) or not span.is_recording():
+            return
+        span.update_name(f"{call.method or 'call'} {call.agent}".rstrip())
+        texts = {
+            "a2a.request_id": call.request_id,
+            "a2a.agent": call.agent,
+            "a2a.method": call.method,
+            "a2a.binding": call.binding,
+            "a2a.dialect": call.dialect,
+            "a2a.upstream_dialect": call.upstream_dialect,
+            "a2a.outcome": call.outcome,
+            "a2a.client": call.client,
+            "a2a.task_id": call.task_id,
+            "a2a.context_id": call.context_id,
+            "enduser.id": call.caller,
+            "client.address": call.address,
+            "error.type": call.error.problem.name if call.error else "",
+        }
+        # Protobuf cannot hold a lone surrogate.
+        span.set_attributes(
+            {name: text[:MAX_VALUE].encode(errors="replace").decode() for name, text in texts.items() if text}
+        )
+        span.set_attribute("http.response.status_code", call.status)
+        if call.events:
+            span.set_attribute("a2a.events", call.events)
+        if call.outcome in FAILURES:
+            span.set_status(StatusCode.ERROR)
+        span.end()
+
+    def close(self) -> None:
+        """Export what is queued. The SDK would wait half a minute for a collector that is down; this waits less."""
+        closing = threading.Thread(target=self._provider.shutdown, name="trace-closer", daemon=True)
+        closing.start()
+        closing.join(CLOSE_SECONDS)
