@@ -1,0 +1,28 @@
+"""How a caller is named to the store and to upstreams. Two callers never share a name, however it is shortened."""
+
+import hashlib
+import json
+import string
+from urllib.parse import quote
+
+HEADER_CHARS = 256
+_AS_IS = string.punctuation.replace("%", "")
+
+
+def owner_of(issuer: str, subject: str) -> bytes:
+    """The digest in stored records. Changing this encoding would part every caller from its tasks."""
+    return hashlib.sha256(json.dumps([issuer, subject], separators=(",", ":")).encode()).digest()[:8]
+
+
+def identity_headers(caller: str, client: str) -> dict[str, str]:
+    names = {"X-Gateway-Caller": caller, "X-Gateway-Client": client}
+    return {header: _header_value(name) for header, name in names.items() if name}
+
+
+def _header_value(name: str) -> str:
+    value = quote(name, safe=_AS_IS)
+    if len(value) < HEADER_CHARS:
+        return value
+    # Only a shortened name has the full length, so it cannot equal a name that was left whole.
+    digest = hashlib.sha256(value.encode()).hexdigest()[:32]
+    return f"{value[: HEADER_CHARS - len(digest) - 1]}~{digest}"

@@ -1,0 +1,182 @@
+"""An issuer's signing keys.
+
+They come only from the configured issuer, never from a URL or key that a token names. A failed fetch leaves the last
+good keys in use, for up to a day. A token with an unknown key waits for a fetch that begins after it arrived, and such
+fetches are spaced: so a rotated key is never refused, and junk cannot hammer the issuer.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import jwt
+from pydantic import TypeAdapter, ValidationError
+
+from gateway.auth.tokens import ALGORITHMS, Token, invalid_token
+from gateway.config.values import SecureUrl
+from gateway.fetching import FetchError, fetch_json
+from gateway.flights import Flights
+from gateway.protocol.errors import GatewayError, Problem
+
+FETCH_SECONDS = 5.0
+SPACING_SECONDS = 3.0
+REFRESH_SECONDS = 300.0
+KEEP_SECONDS = 86400.0
+MAX_KEYS = 100
+MIN_RSA_BITS = 2048
+
+_log = logging.getLogger(__name__)
+_SECURE_URL: TypeAdapter[str] = TypeAdapter(SecureUrl)
+
+
+@dataclass(frozen=True, slots=True)
+class KeySource:
+    """A key set's URL, or, with `issuer`, the discovery document that must name that issuer."""
+
+    url: str
+    issuer: str | None = None
+
+
+@dataclass(slots=True)
+class Key:
+    """`trusted_until` moves on while the issuer publishes the key, and drops to 0 when it stops. Verdicts watch it."""
+
+    jwk: dict[str, Any]
+    public: Any
+    algorithms: tuple[str, ...]
+    trusted_until: float = 0
+
+    def signed(self, token: Token) -> bool:
+        if token.algorithm not in self.algorithms:
+            return False
+        return jwt.get_algorithm_by_name(token.algorithm).verify(token.signed_part, self.public, token.signature)
+
+
+class KeySet:
+    def __init__(self, source: KeySource, session: aiohttp.ClientSession) -> None:
+        self.source = source
+        self.session = session
+        self.problem = ""
+        self._keys: list[Key] = []
+        self._flights: Flights[None] = Flights()
+        # On the monotonic clock: when the last finished fetch began and ended, and the last one that a token caused.
+        self._began = self._ended = self._demanded = -math.inf
+
+    @property
+    def healthy(self) -> bool:
+        return bool(self._keys) and not self.problem
+
+    @property
+    def due(self) -> bool:
+        return bool(self.problem) or time.monotonic() - self._ended >= REFRESH_SECONDS
+
+    async def fetch(self) -> None:
+        """Fetch the keys now. A failure is left in `problem`."""
+        await self._flights.join(None, self._fetch)
+
+    async def signer(self, token: Token) -> Key:
+        """The key that signed `token`. Raises a 401, or a 503 if only the unreachable issuer could tell."""
+        arrived = time.monotonic()
+        while True:
+            now = time.time()
+            named = [
+                key for key in self._keys if token.key_id in (None, key.jwk.get("kid")) and now < key.trusted_until
+            ]
+            for key in named:
+                if key.signed(token):
+                    return key
+            if named and token.key_id is not None:
+                raise invalid_token("The token's signature is wrong. Get a new token, and send it unchanged.")
+            if self.problem and arrived < self._ended + SPACING_SECONDS:
+                raise GatewayError(
+                    Problem.UNAVAILABLE,
+                    "The gateway cannot get the keys of the token's issuer at the moment. Try again shortly.",
+                    cause=self.problem,
+                    retry_after=SPACING_SECONDS,
+                )
+            if self._began >= arrived:
+                raise invalid_token("The token is signed with a key that its issuer does not publish. Get a new token.")
+            await self._flights.join(None, self._fetch_on_demand)
+
+    async def _fetch_on_demand(self) -> None:
+        await asyncio.sleep(max(0, self._demanded + SPACING_SECONDS - time.monotonic()))
+        # The first load is no sign of junk, and must not delay a rotation that follows it.
+        if self._keys:
+            self._demanded = time.monotonic()
+        await self._fetch()
+
+    async def _fetch(self) -> None:
+        began = time.monotonic()
+        try:
+            self._replace(await self._download())
+        except FetchError as error:
+            if not self.problem:
+                _log.warning("Cannot fetch an issuer's keys: %s", error)
+            self.problem = str(error)
+        else:
+            if self.problem:
+                _log.info("Fetched an issuer's keys again from %s", self.source.url)
+            self.problem = ""
+        self._began, self._ended = began, time.monotonic()
+
+    async def _download(self) -> list[Key]:
+        url = await self._discover() if self.source.issuer else self.source.url
+        listed = (await self._document(url)).get("keys")
+        keys = [key for jwk in listed[:MAX_KEYS] if (key := _read_key(jwk))] if isinstance(listed, list) else []
+        if not keys:
+            raise FetchError(
+                f"{url} lists no usable signing key; it must be a JWKS with an EC, EdDSA or "
+                f"RSA key, the last of {MIN_RSA_BITS} bits or more"
+            )
+        return keys
+
+    async def _discover(self) -> str:
+        url = self.source.url
+        document = await self._document(url)
+        if document.get("issuer") != self.source.issuer:
+            raise FetchError(
+                f"{url} names the issuer {document.get('issuer')!r:.200}, not {self.source.issuer!r}; "
+                "write `issuer` exactly as the tokens' `iss`, or set `jwks_url`"
+            )
+        try:
+            return _SECURE_URL.validate_python(document.get("jwks_uri"))
+        except ValidationError:
+            raise FetchError(f"{url} has no https `jwks_uri`; set `jwks_url`") from None
+
+    async def _document(self, url: str) -> dict[str, Any]:
+        try:
+            fetched = await fetch_json(self.session, url, FETCH_SECONDS)
+        except FetchError as error:
+            raise FetchError(f"{error}; check the URL, and that the gateway may connect to it") from None
+        if fetched.status != 200 or not fetched.document:
+            raise FetchError(
+                f"{url} answered HTTP {fetched.status} and not the expected JSON; "
+                "check `issuer` or `jwks_url` (redirects are not followed)"
+            )
+        return fetched.document
+
+    def _replace(self, fetched: list[Key]) -> None:
+        """A key that is still published stays the same object, so the verdicts that rest on it stand."""
+        keys = [next((held for held in self._keys if held.jwk == key.jwk), key) for key in fetched]
+        for key in self._keys:
+            key.trusted_until = 0
+        for key in keys:
+            key.trusted_until = time.time() + KEEP_SECONDS
+        self._keys = keys
+
+
+def _read_key(jwk: Any) -> Key | None:
+    """None for all but a public signing key. One whose private half (`d`) is published proves nothing."""
+    try:
+        if jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]) or "d" in jwk:
+            return None
+        # Entra's keys have no `alg`, and then every algorithm of their type is allowed.
+        algorithms = tuple(name for name in ALGORITHMS[jwk["kty"], jwk.get("crv")] if jwk.get("alg") in (None, name))
+        public = jwt.get_algorithm_by_name(algorithms[0]).from_jwk(jwk)
+    except (jwt.PyJWTError, AttributeError, LookupError, TypeError, ValueError):
+        return None
+    return None if jwk["kty"] == "RSA" and public.key_size < MIN_RSA_BITS else Key(jwk, public, algorithms)

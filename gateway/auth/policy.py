@@ -1,0 +1,74 @@
+"""Who may use one agent, and which of its methods. It never sees a dialect, so none can differ."""
+
+from gateway.auth.keys import API_KEY_ISSUER
+from gateway.auth.principal import Principal
+from gateway.auth.tokens import wrong_audience
+from gateway.config.agent import Agent
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.operations import Operation
+
+
+class Policy:
+    def __init__(self, agent: Agent) -> None:
+        self._audience = agent.audience
+        self._clients = agent.allow.clients
+        # A tenant id is a GUID, which may be written in either case; an issuer is a URL, compared exactly.
+        issuers = agent.allow.issuers
+        self._issuers = None if issuers is None else {name if "/" in name else name.lower() for name in issuers}
+        self._scopes = frozenset(agent.scopes)
+        methods = dict(agent.method_scopes)
+        if Operation.SEND in methods:
+            # Streaming does all that a send does, so it would be a way round the send's scopes.
+            methods.setdefault(Operation.STREAM, methods[Operation.SEND])
+        self._method_scopes = {operation: self._scopes.union(scopes) for operation, scopes in methods.items()}
+
+    def authorise(self, principal: Principal) -> None:
+        """Raises a 401 for another audience's token, and a 403 for a caller that is not allowed or lacks scopes."""
+        if self._audience is not None:
+            if principal.issuer != API_KEY_ISSUER:
+                if principal.audiences.isdisjoint(self._audience):
+                    raise wrong_audience(self._audience)
+            elif self._issuers is None and self._clients is None:
+                # A key has no audience to show, so only `allow` can let it in.
+                raise _not_allowed("API keys")
+        if self._issuers is not None and self._issuers.isdisjoint((principal.issuer, principal.tenant)):
+            raise _not_allowed("API keys" if principal.issuer == API_KEY_ISSUER else "tokens from this issuer")
+        if self._clients is not None and principal.client not in self._clients:
+            raise _not_allowed("this client")
+        _require(principal, self._scopes, "This agent")
+
+    def authorise_method(self, principal: Principal, operation: Operation) -> None:
+        if scopes := self._method_scopes.get(operation):
+            _require(principal, scopes, operation)
+
+    def admits(self, principal: Principal) -> bool:
+        try:
+            self.authorise(principal)
+        except GatewayError:
+            return False
+        return True
+
+
+def _not_allowed(whom: str) -> GatewayError:
+    message = f"This agent does not admit {whom}. Ask the gateway's operator to change the agent's allow list."
+    challenge = {"error": "insufficient_scope", "error_description": message}
+    return GatewayError(Problem.FORBIDDEN, message, challenge=challenge)
+
+
+def _require(principal: Principal, scopes: frozenset[str], what: str) -> None:
+    if scopes <= principal.scopes:
+        return
+    # The challenge lists every scope, since a client asks for exactly those and would lose the ones it has.
+    needed, missing = " ".join(sorted(scopes)), " ".join(sorted(scopes - principal.scopes))
+    remedy = (
+        "Ask the gateway's operator to add them to the API key."
+        if principal.issuer == API_KEY_ISSUER
+        else "Get a token that has them."
+    )
+    message = f"{what} needs scopes that the caller lacks: {missing}. {remedy}"
+    raise GatewayError(
+        Problem.FORBIDDEN,
+        message,
+        challenge={"error": "insufficient_scope", "error_description": message, "scope": needed},
+        facts={"scope": needed},
+    )

@@ -1,0 +1,49 @@
+"""The interface of a credential, and the two kinds that need no token endpoint."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from gateway.protocol.errors import GatewayError, Problem
+
+
+class Credential(ABC):
+    """`personal` says that the upstream judges the caller's own identity, and not the gateway's."""
+
+    personal = False
+
+    @abstractmethod
+    async def headers(self, token: str) -> Mapping[str, str]:
+        """The headers for one request. `token` is the caller's bearer token: "" for an API key, or for none."""
+
+    def forget(self, token: str) -> None:  # noqa: B027
+        """The upstream answered 401 to what `headers(token)` gave."""
+
+    async def check(self) -> str:
+        """What is wrong and what to change, or "". Sends nothing to the upstream."""
+        return ""
+
+
+class Fixed(Credential):
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        self._headers = headers
+
+    async def headers(self, token: str) -> Mapping[str, str]:
+        return self._headers
+
+
+class CallersToken(Credential):
+    personal = True
+
+    async def headers(self, token: str) -> Mapping[str, str]:
+        return {"Authorization": f"Bearer {require_token(token)}"}
+
+
+def require_token(token: str) -> str:
+    if not token:
+        raise GatewayError(
+            Problem.UNAUTHENTICATED,
+            "This agent acts as its caller, so it needs the caller's own token; an API key cannot stand in. "
+            "Send `Authorization: Bearer TOKEN`.",
+            challenge={},
+        )
+    return token
