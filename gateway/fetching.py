@@ -56,7 +56,7 @@ async def fetch_json(
     except aiohttp.ClientResponseError as error:
         # Its text holds a URL, which for a proxy's refusal includes the proxy's password.
         raise FetchError(f"{url} cannot be reached ({type(error).__name__}, HTTP {error.status})") from None
-    except aiohttp.ClientError as error:
+    except (aiohttp.ClientError, UnicodeError) as error:
         detail = str(error) if isinstance(error, OSError) else type(error).__name__
         raise FetchError(f"{url} cannot be reached ({detail})") from None
     try:

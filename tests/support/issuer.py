@@ -53,6 +53,18 @@ def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
 
+class Clock:
+    """Puts this process's `time.time` ahead by `skip(seconds)`, so that tokens expire without a wait."""
+
+    def __init__(self, monkeypatch):
+        self._ahead = 0
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + self._ahead)
+
+    def skip(self, seconds):
+        self._ahead += seconds
+
+
 class Refused(Exception):
     def __init__(self, error, code, text, status=400, **more):
         self.status = status
