@@ -1,0 +1,51 @@
+# The gateway, its Redis and a Prometheus on one machine. Every port is published on loopback only.
+name: a2a-gateway
+
+services:
+  gateway:
+    build: ../..
+    image: a2a-gateway:0.1.0
+    command: [serve, --config, /etc/a2a-gateway/config.yaml]
+    environment:
+      AGENT_URL: ${AGENT_URL:?set it to your agent's URL, as a container sees it}
+      KEY_SHA256: ${KEY_SHA256:?set it to the hash that a2a-gateway keygen prints}
+    ports:
+      - 127.0.0.1:8080:8080
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./config:/etc/a2a-gateway:ro  # the folder: a mounted file misses an editor's save
+    extra_hosts:
+      - host.docker.internal:host-gateway
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    stop_grace_period: 35s  # `shutdown.drain`, and ten seconds
+    restart: unless-stopped
+    depends_on:
+      redis: {condition: service_healthy}
+
+  redis:
+    image: redis:7
+    # Ownership records must outlive a restart and never be evicted.
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 2s
+      retries: 30
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v2.53.0
+    ports:
+      - 127.0.0.1:9091:9090
+    volumes:
+      - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ../monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
+      - prometheus:/prometheus
+    restart: unless-stopped
+
+volumes:
+  redis:
+  prometheus:

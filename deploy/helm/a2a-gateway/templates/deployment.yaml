@@ -1,0 +1,102 @@
+{{- $config := .Values.config }}
+{{- if and (not $config.redis) (or .Values.autoscaling.enabled (gt (int .Values.replicaCount) 1)) }}
+{{- fail "more than one replica, or autoscaling, needs config.redis: replicas must share limits and ownership records" }}
+{{- end }}
+{{- /* The gateway reloads every other key by itself, which keeps its streams open. */}}
+{{- $needsRestart := list $config.redis $config.tracing ($config.limits | default dict).header_bytes (empty $config.tls) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "gateway.name" . }}
+  labels: {{- include "gateway.labels" . | nindent 4 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicaCount }}
+  {{- end }}
+  strategy:
+    {{- if $config.redis }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    type: Recreate  # one process at a time may have the SQLite file
+    {{- end }}
+  selector:
+    matchLabels: {{- include "gateway.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "gateway.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        checksum/restart-keys: {{ toJson $needsRestart | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "gateway.name" . }}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Ten seconds more, for closing the store and writing the last log lines and spans.
+      terminationGracePeriodSeconds: {{ addf $config.shutdown.delay $config.shutdown.drain 10 | ceil | int }}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "gateway.selector" . | nindent 14 }}
+      containers:
+        - name: gateway
+          {{- with .Values.image }}
+          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args: [serve, --config, /etc/a2a-gateway/config.yaml]
+          {{- range $key := list "env" "envFrom" "resources" }}
+          {{- with get $.Values $key }}
+          {{ $key }}: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: admin, containerPort: 9090}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            # Whole folders: a subPath mount never sees an update.
+            - {name: config, mountPath: /etc/a2a-gateway, readOnly: true}
+            {{- range $index, $name := .Values.secrets }}
+            - {name: secret-{{ $index }}, mountPath: /etc/secrets/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- if not $config.redis }}
+            - {name: state, mountPath: /var/lib/a2a-gateway}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "gateway.name" . }}}
+        {{- range $index, $name := .Values.secrets }}
+        - name: secret-{{ $index }}
+          secret: {secretName: {{ $name | quote }}}
+        {{- end }}
+        {{- if not $config.redis }}
+        - name: state
+          persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default (include "gateway.name" .) | quote }}}
+        {{- end }}

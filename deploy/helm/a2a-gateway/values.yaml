@@ -1,0 +1,93 @@
+# The gateway's own configuration. It needs `auth` and `agents`; the chart sets `listen`, `admin.listen` and
+# `state_dir`. It becomes a ConfigMap, so write each secret as {file: /etc/secrets/NAME/KEY} or as ${VARIABLE}.
+config:
+  shutdown:
+    delay: 5   # still taking calls, while the cluster stops routing to the pod
+    drain: 60  # then for open calls and streams; the pod's grace period follows from these two
+
+# Existing Secrets, each mounted at /etc/secrets/NAME. The gateway follows changes to them without a restart.
+secrets: []
+# As in a container. A changed variable takes effect only in a new pod.
+env: []
+envFrom: []
+
+image:
+  repository: a2a-gateway  # build the Dockerfile and push it to your registry
+  tag: ""                  # default: the chart's appVersion
+  digest: ""               # instead of a tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# More than one replica, or autoscaling, needs `config.redis`.
+replicaCount: 1
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 70
+# Made when there can be more than one replica.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Without `config.redis`, the records of who owns which task are kept on this volume, which outlives the release.
+# SQLite needs a block device, not a network file system.
+persistence:
+  existingClaim: ""
+  storageClassName: ""
+  size: 5Gi
+
+service:
+  type: ClusterIP
+  port: 80
+  annotations: {}
+
+# Both take their host and path from `config.public_url`.
+httpRoute:
+  enabled: false
+  parentRefs: []
+ingress:
+  enabled: false
+  className: ""
+  tlsSecretName: ""
+  # For ingress-nginx. Give another controller the same: no buffering, and more time than `timeouts.reply`.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-body-size: 64m
+    nginx.ingress.kubernetes.io/proxy-buffer-size: 32k
+
+# For the Prometheus Operator. `labels` are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard loader.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# One process uses one core, so add replicas rather than CPU. Memory must cover `limits.buffered_bytes` several
+# times: a body is held as received, as decoded and as encoded.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 1536Mi}
+
+serviceAccount:
+  annotations: {}  # for workload identity
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+nodeSelector: {}
+tolerations: []
+affinity: {}
