@@ -78,7 +78,7 @@ class Authenticator:
                 return verdict.principal
         shown = bearer or headers.get("X-API-Key")
         if not shown:
-            raise GatewayError(Problem.UNAUTHENTICATED, self._how_to_call(), challenge={})
+            raise GatewayError(Problem.UNAUTHENTICATED, self._how_to_call(), cause="no credentials", challenge={})
         if principal := self._api_keys.get(digest_key(shown)):
             return principal
         if not (bearer and self._trusts):
@@ -111,7 +111,7 @@ class Authenticator:
             raise invalid_token(
                 "The token's issuer is not one that this gateway accepts. "
                 "Get a token from an authorization server in the resource metadata.",
-                cause=f"iss is {token.issuer!a:.200}",
+                cause=f"no entry in `auth.issuers` has the issuer {token.issuer!a:.200}",
             )
         for trust in trusts:
             if not token.audiences.isdisjoint(trust.config.audience):

@@ -52,7 +52,7 @@ class Policy:
 def _not_allowed(whom: str) -> GatewayError:
     message = f"This agent does not admit {whom}. Ask the gateway's operator to change the agent's allow list."
     challenge = {"error": "insufficient_scope", "error_description": message}
-    return GatewayError(Problem.FORBIDDEN, message, challenge=challenge)
+    return GatewayError(Problem.FORBIDDEN, message, cause=f"`allow` or `audience` excludes {whom}", challenge=challenge)
 
 
 def _require(principal: Principal, scopes: frozenset[str], what: str) -> None:
@@ -69,6 +69,7 @@ def _require(principal: Principal, scopes: frozenset[str], what: str) -> None:
     raise GatewayError(
         Problem.FORBIDDEN,
         message,
+        cause=f"missing scopes: {missing}",
         challenge={"error": "insufficient_scope", "error_description": message, "scope": needed},
         facts={"scope": needed},
     )

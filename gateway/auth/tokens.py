@@ -24,9 +24,9 @@ _ACCEPTED = [name for names in ALGORITHMS.values() for name in names]
 
 
 def invalid_token(remedy: str, cause: str = "") -> GatewayError:
-    """A 401. The remedy never quotes the token, so a caller's text cannot reach the challenge."""
+    """A 401. The remedy never quotes the token, so it is safe in the challenge and in the log."""
     challenge = {"error": "invalid_token", "error_description": remedy}
-    return GatewayError(Problem.UNAUTHENTICATED, remedy, cause=cause, challenge=challenge)
+    return GatewayError(Problem.UNAUTHENTICATED, remedy, cause=cause or remedy, challenge=challenge)
 
 
 def wrong_audience(accepted: Iterable[str]) -> GatewayError:

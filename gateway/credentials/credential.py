@@ -44,6 +44,7 @@ def require_token(token: str) -> str:
             Problem.UNAUTHENTICATED,
             "This agent acts as its caller, so it needs the caller's own token; an API key cannot stand in. "
             "Send `Authorization: Bearer TOKEN`.",
+            cause="the agent's credentials need the caller's token, and there is none",
             challenge={},
         )
     return token

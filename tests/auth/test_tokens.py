@@ -36,6 +36,7 @@ async def test_every_bad_token_is_refused_with_a_remedy_and_is_not_quoted(door, 
         assert error.problem is Problem.UNAUTHENTICATED, kind
         assert words in error.message, kind
         assert error.challenge == {"error": "invalid_token", "error_description": error.message}
+        assert error.cause, kind
         assert token not in error.message + error.cause
 
 
@@ -223,6 +224,7 @@ async def test_a_reload_never_keeps_a_verdict_that_it_would_not_give(door, issue
     assert (await door(issuer.auth(), before).refusal(key)).status == 401
     assert (await door(issuer.auth(audience="other"), before).refusal(token)).status == 401
     assert (await door({"api_keys": []}, before).refusal(token)).status == 401
+    assert "needs an API key" in (await door({"api_keys": []}, before).refusal({})).message
     assert (await door(issuer.auth(claims={"subject": "email"}), before).admit(token)).caller == "alice@example.com"
 
 
