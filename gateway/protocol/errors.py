@@ -4,7 +4,7 @@ An error's `message` goes to the caller, so it holds no host, secret or stack tr
 """
 
 from enum import Enum, unique
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Party = Literal["caller", "upstream", "gateway"]
 
@@ -75,6 +75,12 @@ class GatewayError(Exception):
         self.retry_after = retry_after
         self.challenge = challenge
         self.facts = facts or {}
+
+    def noting(self, **facts: str) -> Self:
+        """A copy with more facts and no traceback. One error may be shared by many calls, so none may change it."""
+        copy = Exception.__new__(type(self), self.message)
+        copy.__dict__.update(self.__dict__, facts=facts | self.facts)
+        return copy
 
 
 PROTOCOL_PROBLEMS = {problem.code: problem for problem in Problem if problem.status == 200} | {

@@ -1,0 +1,61 @@
+"""What every binding does, toward a caller and toward an upstream."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from gateway.protocol import sse
+from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.jsontext import Buffer
+from gateway.protocol.model import Json
+from gateway.protocol.operations import Operation
+
+JSON = "application/json"
+A2A_JSON = "application/a2a+json"
+EVENT_STREAM = "text/event-stream"
+
+
+class Envelope(ABC):
+    """One caller's call. It can write an error at any time, however little of the call has been read."""
+
+    __slots__ = ("dialect", "id", "operation")
+    binding: ClassVar[str]
+    content_type = JSON
+
+    def __init__(self, dialect: Dialect, operation: Operation | None = None) -> None:
+        self.dialect = dialect
+        self.operation = operation
+        self.id: Any = None
+
+    @abstractmethod
+    def open(self, body: Buffer, nesting: int) -> tuple[Operation, Any]:
+        """The operation and its params, still in the caller's dialect. Raises `GatewayError`."""
+
+    @abstractmethod
+    def result(self, result: Any) -> bytes: ...
+
+    @abstractmethod
+    def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
+        """The HTTP status and body."""
+
+    def error_frame(self, body: bytes) -> bytes:
+        return sse.frame(body)
+
+
+class Request(Struct, gc=False):
+    method: str
+    path: str  # appended to the endpoint, already percent-encoded; may end in a query
+    body: bytes
+
+
+class UpstreamBinding(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request: ...
+
+    @abstractmethod
+    def result(self, reply: Any, status: int) -> Any:
+        """What a parsed reply or event holds. Raises `AgentError` for the agent's error, else `Unreadable`."""

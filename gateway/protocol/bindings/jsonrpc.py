@@ -1,0 +1,95 @@
+"""The JSON-RPC 2.0 binding."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from gateway.protocol import jsontext
+from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
+from gateway.protocol.bindings.details import plain_details, typed_details
+from gateway.protocol.dialects import V0_3, V1_0
+from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.shapes import Unreadable
+from gateway.protocol.errors import AgentError, GatewayError, Problem
+from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, TooDeep, write
+from gateway.protocol.model import Json
+from gateway.protocol.operations import Operation
+
+NAME = "jsonrpc"
+_ID_TYPES = (str, int, Raw, type(None))
+
+
+def unparsable(error: BadJson) -> GatewayError:
+    problem = Problem.INVALID_REQUEST if isinstance(error, TooDeep) else Problem.PARSE_ERROR
+    return GatewayError(problem, f"The body {error}.")
+
+
+def _invalid(message: str) -> GatewayError:
+    return GatewayError(Problem.INVALID_REQUEST, message)
+
+
+class JsonRpcEnvelope(Envelope):
+    __slots__ = ()
+    binding = NAME
+
+    def open(self, body: Buffer, nesting: int) -> tuple[Operation, Any]:
+        try:
+            call = jsontext.parse(body, nesting)
+        except BadJson as error:
+            # JSON-RPC wants a null id for text that is not JSON.
+            self.id = None if isinstance(error, BadSyntax) else jsontext.find_id(body)
+            raise unparsable(error) from None
+        if type(call) is list:
+            raise _invalid("A2A has no batches. Send one JSON-RPC request object per HTTP request.")
+        if type(call) is not dict:
+            raise _invalid("The body must be a JSON-RPC request object.")
+        if type(call.get("id")) not in _ID_TYPES:
+            raise _invalid("`id` must be a string or a number.")
+        self.id, method = call.get("id"), call.get("method")
+        if call.get("jsonrpc") != "2.0":
+            raise _invalid('`jsonrpc` must be "2.0".')
+        if type(method) is not str:
+            raise _invalid("`method` is required, as a string.")
+        operation = self.operation = self.dialect.operations.get(method)
+        if operation is None:
+            raise GatewayError(Problem.METHOD_NOT_FOUND, self._no_such_method(method))
+        return operation, call.get("params")
+
+    def _no_such_method(self, method: str) -> str:
+        other = V0_3 if self.dialect.major else V1_0
+        if method in other.operations:
+            return (
+                f"{method} is a method of A2A {other.version}, and this call is in {self.dialect.version}. "
+                f"Send the header `A2A-Version: {other.version}`."
+            )
+        return (
+            f"A2A {self.dialect.version} has no method {method[:80]!r}. It has: {', '.join(self.dialect.operations)}."
+        )
+
+    def result(self, result: Any) -> bytes:
+        return write({"jsonrpc": "2.0", "id": self.id, "result": result})
+
+    def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
+        body: Json = {"code": error.code, "message": error.message}
+        if (data := (typed_details if self.dialect.major else plain_details)(error, request_id)) is not None:
+            body["data"] = data
+        return error.status, write({"jsonrpc": "2.0", "id": self.id, "error": body})
+
+
+class JsonRpcUpstream(UpstreamBinding):
+    name = NAME
+
+    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+        call = {"jsonrpc": "2.0", "id": call_id, "method": dialect.methods[operation], "params": params}
+        return Request("POST", "", write(call))
+
+    def result(self, reply: Any, status: int) -> Any:
+        if type(reply) is dict:
+            error = reply.get("error")
+            if type(error) is dict and type(error.get("code")) is int:
+                message = error.get("message")
+                raise AgentError(error["code"], message if type(message) is str else "", error.get("data"))
+            # Some serialisers leave out a null `result`.
+            if error is None and status < 300 and ("result" in reply or "jsonrpc" in reply):
+                return reply.get("result")
+        raise Unreadable("is not a JSON-RPC response")

@@ -1,0 +1,166 @@
+"""The HTTP+JSON binding: of 1.0 and 0.3 toward callers, and of 1.0 toward upstreams."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlencode
+
+from gateway.protocol import jsontext, sse
+from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
+from gateway.protocol.bindings.details import ERROR_INFO, plain_details, typed_details
+from gateway.protocol.bindings.jsonrpc import unparsable
+from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.dialects.shapes import Unreadable
+from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem
+from gateway.protocol.jsontext import BadJson, Buffer, write
+from gateway.protocol.model import Json
+from gateway.protocol.operations import Operation
+
+NAME = "rest"
+_CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
+# An upstream gets the first route of an operation. The SDKs disagree on how to subscribe, and 0.3 says `card`.
+ROUTES = (
+    (Operation.SEND, "POST", "/message:send"),
+    (Operation.STREAM, "POST", "/message:stream"),
+    (Operation.LIST_TASKS, "GET", "/tasks"),
+    (Operation.CANCEL, "POST", "/tasks/{id}:cancel"),
+    (Operation.SUBSCRIBE, "POST", "/tasks/{id}:subscribe"),
+    (Operation.SUBSCRIBE, "GET", "/tasks/{id}:subscribe"),
+    (Operation.GET_TASK, "GET", "/tasks/{id}"),
+    (Operation.CREATE_PUSH, "POST", _CONFIGS),
+    (Operation.LIST_PUSH, "GET", _CONFIGS),
+    (Operation.GET_PUSH, "GET", _CONFIGS + "/{id}"),
+    (Operation.DELETE_PUSH, "DELETE", _CONFIGS + "/{id}"),
+    (Operation.EXTENDED_CARD, "GET", "/extendedAgentCard"),
+    (Operation.EXTENDED_CARD, "GET", "/card"),
+)
+_SCALARS = (str, int, bool)
+_FIELD = re.compile(r"\{(\w+)\}")
+_PATTERNS = [(operation, method, re.compile(_FIELD.sub(r"(?P<\1>[^/]+)", path))) for operation, method, path in ROUTES]
+_UPSTREAM_ROUTES = {operation: (method, path) for operation, method, path in reversed(ROUTES)}
+
+# For the errors that JSON-RPC sends with HTTP 200 (1.0, 5.4). Any other is 400.
+_STATUSES = {-32001: 404, -32601: 404, -32006: 500, -32603: 500}
+_STATUSES_0_3 = {**_STATUSES, -32002: 409}
+_PRECONDITIONS = frozenset({-32002, -32003, -32004, -32007, -32008, -32009})
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    405: "UNIMPLEMENTED",
+    408: "DEADLINE_EXCEEDED",
+    413: "RESOURCE_EXHAUSTED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_CODES_BY_REASON = {problem.name: code for code, problem in PROTOCOL_PROBLEMS.items()}
+# For an error without a known reason. 1.0.0 gave three errors a status of their own.
+_CODES_BY_STATUS = {400: -32602, 404: -32001, 409: -32002, 415: -32005, 502: -32006}
+_TYPE_NAMES = {
+    -32700: "JSONParseError",
+    -32603: "InternalError",
+    -32007: "AuthenticatedExtendedCardNotConfiguredError",
+}
+
+
+class Match(NamedTuple):
+    """`operation` is None if the path exists only for the methods in `allowed`."""
+
+    operation: Operation | None
+    fields: dict[str, str]
+    allowed: tuple[str, ...] = ()
+
+
+def match_path(method: str, path: str) -> Match | None:
+    """Look up a percent-encoded path under an agent's base. An encoded `/` or `:` belongs to the id."""
+    if path.startswith("/message"):
+        path = unquote(path)
+    found = [(operation, verb, hit) for operation, verb, pattern in _PATTERNS if (hit := pattern.fullmatch(path))]
+    for operation, verb, hit in found:
+        if verb == method:
+            return Match(operation, {name: unquote(value) for name, value in hit.groupdict().items()})
+    return Match(None, {}, tuple(sorted({verb for _, verb, _ in found}))) if found else None
+
+
+class RestEnvelope(Envelope):
+    __slots__ = ("_fields", "_query", "content_type")
+    binding = NAME
+
+    def __init__(self, dialect: Dialect, route: Match, query: Mapping[str, str], content_type: str) -> None:
+        super().__init__(dialect, route.operation)
+        self.content_type = content_type
+        self._fields = route.fields
+        self._query = {key: value for key, value in query.items() if value and key.lower() != "a2a-version"}
+
+    def open(self, body: Buffer, nesting: int) -> tuple[Operation, Any]:
+        assert self.operation
+        try:
+            params = jsontext.parse(body, nesting) if body else {}
+        except BadJson as error:
+            raise unparsable(error) from None
+        if type(params) is not dict:
+            raise GatewayError(Problem.INVALID_REQUEST, "The body must be a JSON object.")
+        return self.operation, {**self._query, **params, **self._fields}
+
+    def result(self, result: Any) -> bytes:
+        return write(result)
+
+    def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
+        status = error.status
+        if status == 200:
+            statuses = _STATUSES if self.dialect.major else _STATUSES_0_3
+            status = statuses.get(error.code, 400 if error.code in PROTOCOL_PROBLEMS else 500)
+        if self.dialect.major:
+            name = "FAILED_PRECONDITION" if error.code in _PRECONDITIONS else _STATUS_NAMES[status]
+            details = typed_details(error, request_id, always_info=True)
+            body: Json = {"error": {"code": status, "status": name, "message": error.message, "details": details}}
+        else:
+            kind = (
+                _TYPE_NAMES.get(error.code)
+                or error.problem.name.title().replace("_", "").removesuffix("Error") + "Error"
+            )
+            body = {"code": error.code, "message": error.message, "type": kind}
+            if (data := plain_details(error, request_id)) is not None:
+                body["data"] = data
+        return status, write(body)
+
+    def error_frame(self, body: bytes) -> bytes:
+        return b"event: error\n" + sse.frame(body)
+
+
+def segment(value: str) -> str:
+    """Any text as one path segment."""
+    if not value.strip("."):
+        raise GatewayError(Problem.INVALID_PARAMS, "This agent's REST binding cannot carry an id that is only dots.")
+    return quote(value, safe="")
+
+
+class RestUpstream(UpstreamBinding):
+    name = NAME
+
+    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+        method, template = _UPSTREAM_ROUTES[operation]
+        params = params.copy()
+        prefix = f"/{segment(params.pop('tenant'))}" if "tenant" in params else ""
+        path = prefix + _FIELD.sub(lambda field: segment(params.pop(field[1])), template)
+        if method == "POST":
+            return Request(method, path, write(params))
+        query = {key: str(it).lower() if type(it) is bool else it for key, it in params.items() if type(it) in _SCALARS}
+        return Request(method, f"{path}?{urlencode(query)}" if query else path, b"")
+
+    def result(self, reply: Any, status: int) -> Any:
+        error = reply.get("error") if type(reply) is dict else None
+        if type(error) is not dict or type(error.get("code")) is not int:
+            if status >= 300 or error is not None:
+                raise Unreadable("is not an A2A error")
+            return reply
+        details = error["details"] if type(error.get("details")) is list else []
+        reasons = [str(it.get("reason")) for it in details if type(it) is dict and it.get("@type") == ERROR_INFO]
+        by_status = error["code"] if error["code"] < 0 else _CODES_BY_STATUS.get(error["code"], -32603)
+        code = next((_CODES_BY_REASON[reason] for reason in reasons if reason in _CODES_BY_REASON), by_status)
+        message = error.get("message")
+        raise AgentError(code, message if type(message) is str else "", details or None)

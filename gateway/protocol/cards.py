@@ -1,0 +1,43 @@
+"""An upstream's card as the gateway presents it: its own URLs, authentication and capabilities.
+
+The model's card holds no security and no signatures, since neither of the upstream's holds through the gateway.
+"""
+
+from typing import NamedTuple
+
+from gateway.protocol.model import Json
+
+JSONRPC = "JSONRPC"
+REST = "HTTP+JSON"
+API_KEY_HEADER = "X-API-Key"
+# What the gateway serves, best first.
+INTERFACES = ((JSONRPC, "1.0"), (REST, "1.0"), (JSONRPC, "0.3"), (REST, "0.3"), (JSONRPC, "0.2"))
+
+
+class Security(NamedTuple):
+    """The ways in, by scheme name; an empty name is a way that is not offered."""
+
+    bearer: str = ""
+    api_key: str = ""
+    scopes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.bearer, self.api_key) if name]
+
+
+def present(card: Json, base: str, *, push: bool, hidden_origins: tuple[str, ...]) -> Json:
+    """`card` as reached at `base`. `push` says whether the gateway can carry this reader's webhooks."""
+
+    def hidden(url: str) -> bool:
+        return any(f"{url}/".startswith(f"{origin}/") for origin in hidden_origins)
+
+    capabilities = card["capabilities"]
+    shown = {key: it for key, it in card.items() if key not in ("iconUrl", "documentationUrl") or not hidden(it)}
+    shown["capabilities"] = {**capabilities, "pushNotifications": push and capabilities.get("pushNotifications", False)}
+    shown["supportedInterfaces"] = [
+        {"url": base, "protocolBinding": binding, "protocolVersion": version} for binding, version in INTERFACES
+    ]
+    if "provider" in card and hidden(card["provider"]["url"]):
+        shown["provider"] = {**card["provider"], "url": base}
+    return shown

@@ -1,0 +1,19 @@
+"""The spellings of A2A. Reading is liberal and shared (`objects`); writing is exact, one module per dialect."""
+
+import re
+
+from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.v0_3 import Dialect02, Dialect03
+from gateway.protocol.dialects.v0_3_rest import Dialect03Rest
+from gateway.protocol.dialects.v1_0 import Dialect10
+
+V0_2, V0_3, V0_3_REST, V1_0 = Dialect02(), Dialect03(), Dialect03Rest(), Dialect10()
+DIALECTS: dict[str, UpstreamDialect] = {dialect.version: dialect for dialect in (V1_0, V0_3, V0_2)}
+
+_VERSION = re.compile(r"[vV]?([0-9]+\.[0-9]+)(\.[0-9]+([-+].*)?)?")
+
+
+def dialect_of(version: str) -> UpstreamDialect | None:
+    """The dialect of a version as people write it. A patch number is ignored (1.0, 3.6)."""
+    match = _VERSION.fullmatch(version.strip())
+    return DIALECTS.get(match[1]) if match else None

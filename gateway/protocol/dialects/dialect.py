@@ -1,0 +1,219 @@
+"""What every dialect does: params and results in, and the same out. Writers never change the model's values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from gateway.protocol import model
+from gateway.protocol.cards import Security
+from gateway.protocol.dialects import objects, timestamps
+from gateway.protocol.dialects.card_reading import decode_card
+from gateway.protocol.dialects.shapes import (
+    Reader,
+    Reading,
+    Unreadable,
+    count,
+    flag,
+    identifier,
+    lose,
+    many,
+    mapping,
+    shape,
+    text,
+)
+from gateway.protocol.losses import Loss
+from gateway.protocol.model import Event, Json
+from gateway.protocol.operations import Operation
+
+ObjectReader = Callable[[Any, Reading], Json]
+
+MAX_PAGE_SIZE = 100
+MAX_REFERENCES = 100
+_KEEPS_METADATA = {"metadata": mapping}
+
+
+def params_shape(fields: dict[str, Reader], *required: str, **aliases: str) -> ObjectReader:
+    """`tenant` is never the caller's to choose."""
+    return shape(_KEEPS_METADATA | fields, required=dict.fromkeys(required, str), aliases=aliases, ignored=["tenant"])
+
+
+def _task_params(**fields: Reader) -> ObjectReader:
+    """Params whose `id` is the task's."""
+    read = params_shape({"id": identifier, **fields}, "id", taskId="id")
+
+    def rename(value: Any, reading: Reading) -> Json:
+        params = read(value, reading)
+        params["taskId"] = params.pop("id")
+        return params
+
+    return rename
+
+
+def _page_size(value: Any, reading: Reading) -> int:
+    if not 1 <= (size := count(value, reading)) <= MAX_PAGE_SIZE:
+        raise Unreadable(f"must be from 1 to {MAX_PAGE_SIZE}")
+    return size
+
+
+def _timestamp(value: Any, reading: Reading) -> str:
+    if not (written := timestamps.in_utc(text(value, reading))):
+        raise Unreadable("must be an ISO 8601 time, such as 2026-01-31T12:00:00Z")
+    return written
+
+
+def _state_filter(value: Any, reading: Reading) -> str | None:
+    state = objects.decode_state(value, reading)
+    return None if state == model.UNSPECIFIED else state
+
+
+_configuration = shape(
+    {
+        "acceptedOutputModes": objects.texts,
+        "historyLength": count,
+        "returnImmediately": flag,
+        "blocking": flag,
+        "taskPushNotificationConfig": objects.push_config,
+    },
+    aliases=dict.fromkeys(("pushNotificationConfig", "pushNotification"), "taskPushNotificationConfig"),
+)
+_list_tasks = params_shape(
+    {
+        "contextId": identifier,
+        "status": _state_filter,
+        "pageSize": _page_size,
+        "pageToken": identifier,
+        "historyLength": count,
+        "statusTimestampAfter": _timestamp,
+        "includeArtifacts": flag,
+    }
+)
+
+
+class Dialect(ABC):
+    version: ClassVar[str]
+    major: ClassVar[int]
+    spelling: ClassVar[str]  # dialects that share one pass each other's unknown fields
+    extensions_header: ClassVar[str]
+    methods: ClassVar[dict[Operation, str]]
+    waits_by_default: ClassVar[bool] = True
+
+    def __init__(self, part: Reader, push_params: dict[Operation, ObjectReader]) -> None:
+        self.operations = {name: operation for operation, name in self.methods.items()}
+        self._objects = objects.Objects(part)
+        self.decode_event = self._objects.event
+        self._send = params_shape(
+            {"message": self._objects.message, "configuration": _configuration}, "message", request="message"
+        )
+        self._push_page = shape(
+            {"configs": many(self.decode_push_config), "nextPageToken": text},
+            required={"configs": list, "nextPageToken": str},
+        )
+        self._params: dict[Operation, ObjectReader] = {
+            Operation.SEND: self._decode_send,
+            Operation.STREAM: self._decode_send,
+            Operation.GET_TASK: _task_params(historyLength=count),
+            Operation.CANCEL: _task_params(),
+            Operation.SUBSCRIBE: _task_params(),
+            Operation.LIST_TASKS: _list_tasks,
+            Operation.EXTENDED_CARD: params_shape({}),
+            Operation.CREATE_PUSH: self._decode_create_push,
+            **push_params,
+        }
+
+    def decode_params(self, operation: Operation, value: Any, reading: Reading) -> Json:
+        """A caller's params. Raises `Unreadable`."""
+        return self._params[operation]({} if value is None else value, reading)
+
+    def _decode_send(self, value: Any, reading: Reading) -> Json:
+        params = self._send(value, reading)
+        if not params["message"]["parts"]:
+            raise Unreadable("must hold at least one part", "message", "parts")
+        if len(params["message"].get("referenceTaskIds", ())) > MAX_REFERENCES:
+            raise Unreadable(f"may hold at most {MAX_REFERENCES} ids", "message", "referenceTaskIds")
+        configuration = params.get("configuration")
+        if configuration is not None:
+            if not configuration.pop("blocking", self.waits_by_default):
+                configuration.setdefault("returnImmediately", True)
+            if "taskPushNotificationConfig" in configuration:
+                configuration["taskPushNotificationConfig"].pop("taskId", None)  # it is for this send's task alone
+        return params
+
+    def _decode_create_push(self, value: Any, reading: Reading) -> Json:
+        config = self.decode_push_config(value, reading)
+        if "taskId" not in config:
+            raise Unreadable("is required", "taskId")
+        return config
+
+    def decode_result(self, operation: Operation, value: Any, reading: Reading) -> Any:
+        """An agent's result: an `Event` for sends and subscriptions, else an object. Raises `Unreadable`."""
+        match operation:
+            case Operation.SEND | Operation.STREAM | Operation.SUBSCRIBE:
+                return self.decode_event(value, reading)
+            case Operation.GET_TASK | Operation.CANCEL:
+                kind, task = self.decode_event(value, reading)
+                if kind != "task":
+                    raise Unreadable("is not a task")
+                return task
+            case Operation.LIST_TASKS:
+                return self._objects.task_page(value, reading)
+            case Operation.CREATE_PUSH | Operation.GET_PUSH:
+                return self.decode_push_config(value, reading)
+            case Operation.LIST_PUSH:
+                return self._push_page({"configs": value} if type(value) is list else value, reading)
+            case Operation.DELETE_PUSH:
+                return {}
+            case _:
+                return decode_card(value)
+
+    def encode_result(self, operation: Operation, result: Any, lost: list[str]) -> Any:
+        """Any result but a card, which needs `encode_card`."""
+        match operation:
+            case Operation.SEND | Operation.STREAM | Operation.SUBSCRIBE:
+                return self.encode_event(result, lost)
+            case Operation.GET_TASK | Operation.CANCEL:
+                return self.encode_task(result, lost)
+            case Operation.LIST_TASKS:
+                return {**result, "tasks": [self.encode_task(task, lost) for task in result["tasks"]]}
+            case Operation.CREATE_PUSH | Operation.GET_PUSH:
+                return self.encode_push_config(result, lost)
+            case Operation.LIST_PUSH:
+                return {**result, "configs": [self.encode_push_config(config, lost) for config in result["configs"]]}
+            case _:
+                return {}
+
+    @abstractmethod
+    def decode_push_config(self, value: Any, reading: Reading) -> Json: ...
+
+    @abstractmethod
+    def encode_push_config(self, config: Json, lost: list[str]) -> Json: ...
+
+    @abstractmethod
+    def encode_task(self, task: Json, lost: list[str]) -> Json: ...
+
+    @abstractmethod
+    def encode_event(self, event: Event, lost: list[str]) -> Json: ...
+
+    @abstractmethod
+    def encode_card(self, card: Json, security: Security) -> Json: ...
+
+
+class UpstreamDialect(Dialect):
+    """A dialect that the gateway also speaks to agents."""
+
+    @abstractmethod
+    def encode_params(self, operation: Operation, params: Json, tenant: str, lost: list[str]) -> Json: ...
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}
+
+
+def with_utc(status: Json, lost: list[str]) -> Json:
+    """A copy of a status whose timestamp ProtoJSON can read."""
+    status = status.copy()
+    if "timestamp" in status:
+        if written := timestamps.in_utc(status.pop("timestamp")):
+            status["timestamp"] = written
+        else:
+            lose(lost, Loss.TIMESTAMP)
+    return status

@@ -1,0 +1,134 @@
+"""Parts, which differ most between dialects.
+
+0.3 has no field for the media type or name of a text or data part, and its data must be an object. Both travel in the
+part's metadata (`carry`) and are put back on the way to 1.0 (`restore`).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.protocol.dialects.shapes import Reading, Unreadable, anything, lose, mapping, shape, text
+from gateway.protocol.losses import Loss
+from gateway.protocol.model import Json
+
+CARRIER = "a2a-gateway"
+WRAPPED = "data_part_compat"  # the official SDKs' own mark
+_CARRIED = ("mediaType", "filename")
+_CONTENTS = ("text", "raw", "url", "data")
+_KINDS = {"text": "text", "raw": "file", "url": "file", "data": "data"}
+
+_DESCRIPTION = {"filename": text, "mediaType": text}
+_file = shape(
+    {"raw": text, "url": text, **_DESCRIPTION},
+    aliases={
+        "bytes": "raw",
+        "uri": "url",
+        "fileWithBytes": "raw",
+        "fileWithUri": "url",
+        "name": "filename",
+        "mimeType": "mediaType",
+    },
+)
+_fields = shape(
+    {"text": text, "raw": text, "url": text, "data": anything, "file": _file, "metadata": mapping, **_DESCRIPTION}
+)
+
+
+def decode_part(value: Any, reading: Reading) -> Json:
+    if type(value) is not dict:
+        raise Unreadable("must be an object")
+    kind = value.pop("kind", None)
+    if "type" in value and value["type"] in ("text", "file", "data"):  # as 0.1 and qRaptor's old parts have it
+        kind = kind or value["type"]
+        if value.pop("type") == "text" and "content" in value:
+            value.setdefault("text", value.pop("content"))
+    null_data = "data" in value and value["data"] is None
+    part = _fields(value, reading)
+    if "file" in part:
+        _flatten_file(part, reading)
+
+    contents = [name for name in _CONTENTS if name in part]
+    if not contents and null_data:
+        part["data"] = None
+    elif len(contents) != 1:
+        _choose_content(part, contents, reading)
+    elif reading.strict and kind and kind != _KINDS[contents[0]]:
+        raise Unreadable(f'must be "{_KINDS[contents[0]]}" for this content', "kind")
+    return part
+
+
+def _flatten_file(part: Json, reading: Reading) -> None:
+    """A file's unknown fields stay under `file`, for the 0.3 writer."""
+    file = part.pop("file")
+    for name in ("raw", "url", *_CARRIED):
+        if name in file:
+            if reading.strict and name in part:
+                raise Unreadable(f"has `{name}` both in `file` and beside it")
+            part[name] = file.pop(name)
+    if file and ("raw" in part or "url" in part):
+        part["file"] = file
+
+
+def _choose_content(part: Json, contents: list[str], reading: Reading) -> None:
+    if reading.strict:
+        raise Unreadable(f"must hold exactly one text, file or data, not {len(contents)}")
+    filled = [name for name in contents if part[name] != ""]
+    if len(filled) != 1:
+        lose(reading.lost, Loss.UNREADABLE_FIELD)
+    chosen = (filled or contents or ["text"])[0]
+    for name in {*contents, "file"} - {chosen}:
+        part.pop(name, None)
+    part.setdefault(chosen, "")
+
+
+def restoring(decode: Callable[[Any, Reading], Json]) -> Callable[[Any, Reading], Json]:
+    """A reader of 0.3 parts, which undoes `carry` for another dialect."""
+
+    def restore(value: Any, reading: Reading) -> Json:
+        part = decode(value, reading)
+        metadata = part.get("metadata")
+        if not metadata or reading.keep or "raw" in part or "url" in part:
+            return part
+        data = part.get("data")
+        if metadata.get(WRAPPED) is True and type(data) is dict and data.keys() == {"value"}:
+            part["data"] = data["value"]
+            del metadata[WRAPPED]
+        carried = metadata.get(CARRIER)
+        if type(carried) is dict and (names := [name for name in _CARRIED if type(carried.get(name)) is str]):
+            part.update({name: carried.pop(name) for name in names})
+            if not carried:
+                del metadata[CARRIER]
+        if not metadata:
+            del part["metadata"]
+        return part
+
+    return restore
+
+
+def carry(part: Json) -> Json:
+    """A copy of a text or data part with only what 0.3 has fields for."""
+    part = part.copy()
+    if "mediaType" in part or "filename" in part:
+        metadata = part.get("metadata", {})
+        present = metadata[CARRIER] if type(metadata.get(CARRIER)) is dict else {}
+        part["metadata"] = {**metadata, CARRIER: present | {it: part.pop(it) for it in _CARRIED if it in part}}
+    if "data" in part and type(part["data"]) is not dict:
+        part["data"] = {"value": part["data"]}
+        part["metadata"] = {**part.get("metadata", {}), WRAPPED: True}
+    return part
+
+
+def nest_file(part: Json, bytes_name: str, uri_name: str) -> Json:
+    """A copy of a file part with its fields under `file`, and its base64 standard and padded, without decoding it."""
+    part = part.copy()
+    file = part["file"] = {**part.get("file", {})}
+    if "raw" in part:
+        raw = part.pop("raw")
+        for odd, standard in (("-", "+"), ("_", "/"), ("\n", ""), ("\r", "")):
+            if odd in raw:
+                raw = raw.replace(odd, standard)
+        file[bytes_name] = raw + "=" * (-len(raw) % 4)
+    for name, nested in (("url", uri_name), ("filename", "name"), ("mediaType", "mimeType")):
+        if name in part:
+            file[nested] = part.pop(name)
+    return part

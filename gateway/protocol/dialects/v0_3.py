@@ -1,0 +1,164 @@
+"""A2A 0.3 over JSON-RPC, as `a2a.json` spells it, and 0.2, which has the same messages."""
+
+from typing import Any, ClassVar
+
+from gateway.protocol.cards import API_KEY_HEADER, JSONRPC, Security
+from gateway.protocol.dialects import objects, parts
+from gateway.protocol.dialects.dialect import ObjectReader, UpstreamDialect, params_shape, without
+from gateway.protocol.dialects.objects import KINDS_0_3, ROLES_0_3, STATES_0_3
+from gateway.protocol.dialects.shapes import Reading, identifier, shape
+from gateway.protocol.model import Event, Json
+from gateway.protocol.operations import SENDS, Operation
+
+_CONFIG_ID = "pushNotificationConfigId"
+_task_config = shape(
+    {"taskId": identifier, "pushNotificationConfig": objects.push_config},
+    required={"pushNotificationConfig": lambda: {"url": ""}},
+    aliases={"id": "taskId"},
+    ignored=["metadata"],
+)
+
+
+def _config_params(*required: str) -> ObjectReader:
+    """In 0.3 `id` is the task, and the configuration has a longer name."""
+    read = params_shape({"id": identifier, _CONFIG_ID: identifier}, *required, taskId="id")
+
+    def rename(value: Any, reading: Reading) -> Json:
+        params = read(value, reading)
+        params["taskId"] = params.pop("id")
+        if _CONFIG_ID in params:
+            params["id"] = params.pop(_CONFIG_ID)
+        return params
+
+    return rename
+
+
+def _part(part: Json) -> Json:
+    if "raw" in part or "url" in part:
+        part = parts.nest_file(part, "bytes", "uri")
+        part["kind"] = "file"
+    else:
+        part = parts.carry(part)
+        part["kind"] = "text" if "text" in part else "data"
+    return part
+
+
+def _message(message: Json) -> Json:
+    return {**message, "kind": "message", "role": ROLES_0_3[message["role"]], "parts": [*map(_part, message["parts"])]}
+
+
+def _artifact(artifact: Json) -> Json:
+    return {**artifact, "parts": [*map(_part, artifact["parts"])]}
+
+
+def _status(status: Json) -> Json:
+    status = {**status, "state": STATES_0_3[status["state"]]}
+    if "message" in status:
+        status["message"] = _message(status["message"])
+    return status
+
+
+class Dialect03(UpstreamDialect):
+    version = spelling = "0.3"
+    major = 0
+    card_version: ClassVar = "0.3.0"
+    extensions_header = "X-A2A-Extensions"
+    methods: ClassVar = {
+        Operation.SEND: "message/send",
+        Operation.STREAM: "message/stream",
+        Operation.GET_TASK: "tasks/get",
+        Operation.CANCEL: "tasks/cancel",
+        Operation.SUBSCRIBE: "tasks/resubscribe",
+        Operation.CREATE_PUSH: "tasks/pushNotificationConfig/set",
+        Operation.GET_PUSH: "tasks/pushNotificationConfig/get",
+        Operation.LIST_PUSH: "tasks/pushNotificationConfig/list",
+        Operation.DELETE_PUSH: "tasks/pushNotificationConfig/delete",
+        Operation.EXTENDED_CARD: "agent/getAuthenticatedExtendedCard",
+    }
+
+    def __init__(self) -> None:
+        push_params = {
+            Operation.GET_PUSH: _config_params("id"),
+            Operation.LIST_PUSH: _config_params("id"),
+            Operation.DELETE_PUSH: _config_params("id", _CONFIG_ID),
+        }
+        super().__init__(parts.restoring(parts.decode_part), push_params)
+
+    def decode_push_config(self, value: Any, reading: Reading) -> Json:
+        outer = _task_config(value, reading)
+        config = without(outer["pushNotificationConfig"], "taskId")
+        return config | {"taskId": outer["taskId"]} if "taskId" in outer else config
+
+    def encode_push_config(self, config: Json, lost: list[str]) -> Json:
+        return {"taskId": config.get("taskId", ""), "pushNotificationConfig": without(config, "taskId")}
+
+    def encode_params(self, operation: Operation, params: Json, tenant: str, lost: list[str]) -> Json:
+        if operation in SENDS:
+            configuration = self._configuration(params.get("configuration", {}))
+            return {**params, "message": _message(params["message"]), "configuration": configuration}
+        if operation is Operation.CREATE_PUSH:
+            return self.encode_push_config(params, lost)
+        names = {"taskId": "id", "id": _CONFIG_ID}
+        return {names.get(key, key): value for key, value in without(params, "pageSize", "pageToken").items()}
+
+    def _configuration(self, configuration: Json) -> Json:
+        configuration = configuration.copy()
+        configuration["blocking"] = not configuration.pop("returnImmediately", False)
+        if webhook := configuration.pop("taskPushNotificationConfig", None):
+            configuration["pushNotificationConfig"] = webhook
+        return configuration
+
+    def encode_result(self, operation: Operation, result: Any, lost: list[str]) -> Any:
+        if operation is Operation.DELETE_PUSH:
+            return None
+        encoded = super().encode_result(operation, result, lost)
+        return encoded["configs"] if operation is Operation.LIST_PUSH else encoded
+
+    def encode_task(self, task: Json, lost: list[str]) -> Json:
+        task = {"kind": "task", "id": "", "contextId": "", **task, "status": _status(task["status"])}
+        if "artifacts" in task:
+            task["artifacts"] = [*map(_artifact, task["artifacts"])]
+        if "history" in task:
+            task["history"] = [*map(_message, task["history"])]
+        return task
+
+    def encode_event(self, event: Event, lost: list[str]) -> Json:
+        kind, body = event
+        if kind == "artifactUpdate":
+            return {**body, "kind": KINDS_0_3[kind], "artifact": _artifact(body["artifact"])}
+        if kind == "statusUpdate":
+            return {"final": False, **body, "kind": KINDS_0_3[kind], "status": _status(body["status"])}
+        return self.encode_task(body, lost) if kind == "task" else _message(body)
+
+    def encode_card(self, card: Json, security: Security) -> Json:
+        """It also lists 1.0's interfaces, for 1.0 clients that ask without a version.
+
+        Its schemes are flat: the 0.3 SDK silently reads a wrapped bearer scheme as mutual TLS.
+        """
+        ours = [it for it in card["supportedInterfaces"] if it["protocolVersion"] == Dialect03.version]
+        encoded = {
+            **card,
+            "protocolVersion": self.card_version,
+            "url": ours[0]["url"],
+            "preferredTransport": JSONRPC,
+            "additionalInterfaces": [{"url": it["url"], "transport": it["protocolBinding"]} for it in ours],
+            "capabilities": without(card["capabilities"], "extendedAgentCard"),
+            "supportsAuthenticatedExtendedCard": card["capabilities"].get("extendedAgentCard", False),
+        }
+        schemes = {
+            security.bearer: {"type": "http", "scheme": "bearer"},
+            security.api_key: {"type": "apiKey", "in": "header", "name": API_KEY_HEADER},
+        }
+        if security.names:
+            encoded["securitySchemes"] = without(schemes, "")
+            encoded["security"] = [{name: security.scopes} for name in security.names]
+        return encoded
+
+
+class Dialect02(Dialect03):
+    version = "0.2"
+    card_version: ClassVar = "0.2.6"
+
+    def _configuration(self, configuration: Json) -> Json:
+        """Up to 0.2.5 a configuration requires `acceptedOutputModes`."""
+        return {"acceptedOutputModes": [], **super()._configuration(configuration)}

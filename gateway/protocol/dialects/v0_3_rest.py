@@ -1,0 +1,116 @@
+"""A2A 0.3 over REST: the ProtoJSON of the 0.3 proto, a third spelling. Only callers speak it.
+
+ProtoJSON leaves out `false` and `0`. So a configuration without `blocking` does not wait, and a `historyLength` of zero
+sets no limit.
+"""
+
+from typing import Any, ClassVar
+
+from gateway.protocol import model
+from gateway.protocol.cards import Security
+from gateway.protocol.dialects import objects, parts
+from gateway.protocol.dialects.dialect import Dialect, with_utc, without
+from gateway.protocol.dialects.shapes import Reading, identifier, lose, shape
+from gateway.protocol.dialects.v0_3 import Dialect03
+from gateway.protocol.dialects.v1_0 import PUSH_PARAMS
+from gateway.protocol.losses import Loss
+from gateway.protocol.model import Event, Json
+from gateway.protocol.operations import Operation
+
+_named_config = shape(
+    {"taskId": identifier, "configId": identifier, "name": identifier, "pushNotificationConfig": objects.push_config},
+    required={"pushNotificationConfig": dict},
+    ignored=["parent"],
+)
+
+
+def _decode_part(value: Any, reading: Reading) -> Json:
+    part = parts.decode_part(value, reading)
+    if type(part.get("data")) is dict and part["data"].keys() == {"data"}:
+        part["data"] = part["data"]["data"]
+    return part
+
+
+def _part(part: Json) -> Json:
+    if "raw" in part or "url" in part:
+        return parts.nest_file(part, "fileWithBytes", "fileWithUri")
+    part = parts.carry(part)
+    if "data" in part:
+        part["data"] = {"data": part["data"]}
+    return part
+
+
+def _message(message: Json, lost: list[str]) -> Json:
+    if message.get("referenceTaskIds"):
+        lose(lost, Loss.REFERENCE_TASK_IDS)
+    return {**without(message, "parts", "referenceTaskIds"), "content": [*map(_part, message["parts"])]}
+
+
+def _artifact(artifact: Json) -> Json:
+    return {**artifact, "parts": [*map(_part, artifact["parts"])]}
+
+
+def _status(status: Json, lost: list[str]) -> Json:
+    status = with_utc(status, lost)
+    if status["state"] == model.CANCELED:
+        status["state"] = "TASK_STATE_CANCELLED"
+    if "message" in status:
+        status["message"] = _message(status["message"], lost)
+    return status
+
+
+class Dialect03Rest(Dialect):
+    version = "0.3"
+    spelling = "0.3 REST"
+    major = 0
+    extensions_header = Dialect03.extensions_header
+    methods: ClassVar = {}
+    waits_by_default = False
+
+    def __init__(self) -> None:
+        super().__init__(parts.restoring(_decode_part), PUSH_PARAMS)
+        self._jsonrpc = Dialect03()
+
+    def decode_params(self, operation: Operation, value: Any, reading: Reading) -> Json:
+        if operation is Operation.CANCEL:
+            value = without(value, "name")  # it repeats the path
+        params = super().decode_params(operation, value, reading)
+        for holder in (params, params.get("configuration", {})):
+            if holder.get("historyLength") == 0:
+                del holder["historyLength"]
+        return params
+
+    def decode_push_config(self, value: Any, reading: Reading) -> Json:
+        """Python sends `{parent, configId, config}` and JavaScript the inner `config` alone."""
+        if type(value.get("config")) is dict:
+            value = value["config"] | without(value, "config")
+        outer = _named_config(value, reading)
+        config = {**outer["pushNotificationConfig"], "taskId": outer["taskId"]}
+        named = outer.get("name", "").partition("/pushNotificationConfigs/")[2]
+        # The Python SDK writes a missing id into the name as "None".
+        if config_id := config.get("id") or outer.get("configId") or (named not in ("None", "undefined") and named):
+            config["id"] = config_id
+        return config
+
+    def encode_push_config(self, config: Json, lost: list[str]) -> Json:
+        name = f"tasks/{config.get('taskId', '')}/pushNotificationConfigs/{config.get('id', '')}"
+        return {"name": name, "pushNotificationConfig": without(config, "taskId")}
+
+    def encode_task(self, task: Json, lost: list[str]) -> Json:
+        """Also writes a status update, which has the same status."""
+        task = {**task, "status": _status(task["status"], lost)}
+        if "artifacts" in task:
+            task["artifacts"] = [*map(_artifact, task["artifacts"])]
+        if "history" in task:
+            task["history"] = [_message(message, lost) for message in task["history"]]
+        return task
+
+    def encode_event(self, event: Event, lost: list[str]) -> Json:
+        kind, body = event
+        if kind == "artifactUpdate":
+            return {kind: {**body, "artifact": _artifact(body["artifact"])}}
+        return {kind: _message(body, lost) if kind == "message" else self.encode_task(body, lost)}
+
+    def encode_card(self, card: Json, security: Security) -> Json:
+        """Its SDKs read this card as JSON-RPC spells it, whatever the proto says, so that is what they get."""
+        return self._jsonrpc.encode_card(card, security)

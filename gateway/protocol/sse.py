@@ -1,0 +1,76 @@
+"""Server-sent events, on bytes, as the WHATWG standard frames them. Chunk boundaries never change the result."""
+
+from codecs import BOM_UTF8
+
+COMMENT = b": keep-alive\n\n"
+# Some clients split lines on these too. In JSON they occur only inside strings, where an escape means the same.
+_LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\u0085"}
+
+
+class EventTooLarge(ValueError):
+    pass
+
+
+def frame(data: bytes) -> bytes:
+    """One event whose data is compact JSON."""
+    if not data.isascii():
+        for char, escape in _LINE_BREAKS.items():
+            data = data.replace(char, escape)
+    return b"data: %b\n\n" % data
+
+
+class Parser:
+    """Yields each event's data. Names and ids are not needed: A2A events and errors say in their data what they are."""
+
+    __slots__ = ("_after_cr", "_data", "_first", "_limit", "_line")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._line = bytearray()
+        self._data: bytes | bytearray | None = None
+        self._after_cr = False
+        self._first = True
+
+    @property
+    def held(self) -> int:
+        """Bytes of the event that is not complete yet."""
+        return len(self._line) + len(self._data or b"")
+
+    def feed(self, chunk: bytes) -> list[bytes | bytearray | EventTooLarge]:
+        """The events that `chunk` completes. One past the limit is given as an error, and nothing follows it."""
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if b"\r" in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and self._line:
+            self._line += lines[0]
+            lines[0] = bytes(self._line)
+            self._line.clear()
+        if lines and self._first:
+            lines[0], self._first = lines[0].removeprefix(BOM_UTF8), False
+
+        events: list[bytes | bytearray | EventTooLarge] = []
+        data, limit = self._data, self._limit
+        for line in lines:
+            if not line:
+                if data:
+                    events.append(data)
+                data = None
+            elif len(line) + (len(data) if data else 0) > limit:
+                return [*events, EventTooLarge()]
+            elif line.startswith(b"data:") or line == b"data":
+                value = line[6:] if line[5:6] == b" " else line[5:]
+                if data is None:
+                    data = value
+                else:
+                    data = data if isinstance(data, bytearray) else bytearray(data)
+                    data += b"\n" + value
+        self._data = data
+        if rest:
+            self._line += rest
+            if self.held > limit + len(BOM_UTF8) * self._first:
+                events.append(EventTooLarge())
+        return events

@@ -1,0 +1,155 @@
+"""What a stream must look like to its caller, whatever the upstream sent.
+
+A 1.0 stream opens with a Task and ends when the task does. A 0.3 stream holds at most one Task and ends with a status
+that is `final`. No outcome is ever invented: a stream that ends without one is an error.
+"""
+
+from zlib import crc32
+
+from gateway.protocol import model
+from gateway.protocol.dialects.dialect import Dialect
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.jsontext import write
+from gateway.protocol.losses import Loss
+from gateway.protocol.model import Event, Json
+
+_MAX_ARTIFACTS = 10_000
+_ENDS_0_3 = model.FINISHED | {model.INPUT_REQUIRED}
+
+
+def finished_error(state: str) -> GatewayError:
+    return GatewayError(Problem.UNSUPPORTED_OPERATION, f"The task has finished ({state}); get it, or start another.")
+
+
+class StreamRules:
+    """Takes the upstream's events, with their ids filled in, and returns the caller's. Stop once `done` is set."""
+
+    __slots__ = (
+        "_answered",
+        "_artifacts",
+        "_fresh",
+        "_last",
+        "_lost",
+        "_replaying",
+        "_subscription",
+        "_to_0_3",
+        "_upstream_0_3",
+        "done",
+    )
+
+    def __init__(
+        self, caller: Dialect, upstream: Dialect, *, subscription: bool, continued: bool, lost: list[str]
+    ) -> None:
+        self.done = False
+        self._to_0_3 = caller.major == 0
+        self._upstream_0_3 = upstream.major == 0
+        self._subscription = subscription
+        self._fresh = not subscription and not continued
+        self._lost = lost
+        self._last: Json | None = None  # the ids and status of the task as the caller knows it
+        self._answered = False
+        self._replaying = False
+        self._artifacts: dict[int, int] = {}  # a checksum of what the caller holds, by the hash of the artifact's id
+
+    def needs_task(self, event: Event) -> bool:
+        """Whether the task must be fetched and given to `take_task` before this event is fed."""
+        kind, body = event
+        if self._to_0_3 or not self._subscription or kind in ("task", "message"):
+            return False
+        if self._last is None:
+            return True
+        return self._replaying and kind == "statusUpdate" and body["status"]["state"] in model.SETTLED
+
+    def take_task(self, task: Json) -> list[Event]:
+        """Open a subscription with the fetched task; later, repair what the upstream's replayed deltas doubled."""
+        if self._last is not None:
+            return [model.artifact_update(task, artifact) for artifact in task.get("artifacts", ())]
+        if task["status"]["state"] in model.FINISHED:
+            raise finished_error(task["status"]["state"])
+        self._replaying = True
+        return self.feed(("task", task))
+
+    def answer_from(self, task: Json) -> list[Event]:
+        """All of a subscription that the upstream refused, from the task's state."""
+        if not self._to_0_3:
+            return self.take_task(task)
+        return self.feed(_final(task, task["status"]["state"] in model.SETTLED))
+
+    def feed(self, event: Event) -> list[Event]:
+        kind, body = event
+        self._answered = kind == "message"
+        if kind == "message":
+            self.done = self._last is None and not self._upstream_0_3
+            return [event]
+        if kind == "task":
+            return self._task(body)
+        events = [event]
+        if self._last is None:
+            state = model.SUBMITTED if self._fresh else model.WORKING
+            self._last = {"id": body["taskId"], "contextId": body["contextId"], "status": {"state": state}}
+            if not self._to_0_3:
+                events.insert(0, ("task", self._last.copy()))
+        if kind == "artifactUpdate":
+            self._artifact(body)
+        else:
+            self._last["status"] = body["status"]
+            state = body["status"]["state"]
+            ends = _ENDS_0_3 if self._to_0_3 and not self._upstream_0_3 else model.FINISHED
+            self.done = body["final"] = state in ends or (self._upstream_0_3 and body.get("final", False))
+        return events
+
+    def finish(self) -> list[Event]:
+        """The last events, once the rules are done or the upstream has closed. Raises if there was no outcome."""
+        if self._answered or (self.done and self._to_0_3):
+            return []
+        if self._last is None:
+            raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event.")
+        if self._last["status"]["state"] not in model.SETTLED:
+            raise GatewayError(Problem.UPSTREAM_FAILED, "The agent's stream ended before the task did.")
+        return [_final(self._last, True)] if self._to_0_3 else []
+
+    def _task(self, task: Json) -> list[Event]:
+        before, status = self._last, task["status"]
+        self._last = {"id": task["id"], "contextId": task["contextId"], "status": status}
+        # A continued task opens in the state that the caller has just answered, and goes on from there.
+        ends_on_input = self._to_0_3 and (before is not None or self._fresh or self._subscription)
+        self.done = status["state"] in (_ENDS_0_3 if ends_on_input else model.FINISHED)
+        changed = [artifact for artifact in task.get("artifacts", ()) if self._note(artifact, append=False)]
+        if not self._to_0_3:
+            return [("task", task)]
+        if before is None:
+            return [("task", task), _final(task, True)] if self.done else [("task", task)]
+
+        events = [model.artifact_update(task, artifact) for artifact in changed]
+        if task.get("history"):
+            self._lost.append(Loss.LATER_HISTORY)
+        if self.done or status != before["status"] or "metadata" in task:
+            events.append(_final(task, self.done))
+            if "metadata" in task:
+                events[-1][1]["metadata"] = task["metadata"]
+        return events
+
+    def _artifact(self, update: Json) -> None:
+        artifact, append = update["artifact"], update.get("append", False)
+        known = self._artifacts
+        if append and self._fresh and hash(artifact["artifactId"]) not in known and len(known) < _MAX_ARTIFACTS:
+            append = update["append"] = False  # the SDKs drop a chunk that appends to nothing
+        self._note(artifact, append=append)
+
+    def _note(self, artifact: Json, *, append: bool) -> bool:
+        """Record what the caller now holds of an artifact, and say whether that changed."""
+        key = hash(artifact["artifactId"])
+        before = self._artifacts.get(key)
+        checksum = before if append and before else 0
+        if self._to_0_3:
+            for part in artifact["parts"]:
+                checksum = crc32(part["text"].encode() if "text" in part else write(part), checksum)
+        if before is not None or len(self._artifacts) < _MAX_ARTIFACTS:
+            self._artifacts[key] = checksum
+        return checksum != before
+
+
+def _final(task: Json, final: bool) -> Event:
+    event = model.status_update(task)
+    event[1]["final"] = final
+    return event
