@@ -12,6 +12,7 @@ from gateway.config.tls import ServerTls
 from gateway.config.values import (
     Address,
     BaseUrl,
+    Count,
     Folder,
     Listen,
     Origin,
@@ -80,7 +81,11 @@ class Limits(Section):
     buffered_bytes: Size = Field(default=256 * MIB, description="All bodies and events held at one time, together.")
     header_bytes: Size = Field(default=32768, description="One header line.")
     nesting: int = Field(default=200, ge=16, le=500, description="Levels of JSON.")
-    read_seconds: Seconds = Field(default=30, description="Seconds that a caller may pause while it sends a request.")
+    open_calls: Count = Field(default=20_000, description="Calls and streams open at one time.")
+    idle_seconds: Seconds = Field(
+        default=75, description="Seconds that a caller's connection may idle, or take to send its headers."
+    )
+    read_seconds: Seconds = Field(default=30, description="Seconds that a caller may pause while it sends a body.")
     upload_seconds: Seconds = Field(default=300, description="Seconds for a caller to send a whole body.")
     write_seconds: Seconds = Field(default=60, description="Seconds that a caller may leave a reply unread.")
     keepalive_seconds: Seconds = Field(default=15, description="Quiet seconds after which a stream gets a comment.")

@@ -1,0 +1,1 @@
+"""The phases of a call, from a routed request to its reply: limits, isolation, translation and the push relay."""

@@ -1,0 +1,152 @@
+"""One call in flight, and the bounds on all of them together.
+
+An exchange has one deadline at a time. Setting it costs an assignment and no timer: `Exchanges.watch` looks at all of
+them a few times a second, and cancels the task of one that is overdue.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
+from time import monotonic
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from gateway.auth.principal import ANONYMOUS
+from gateway.config.schema import Limits
+from gateway.protocol import jsontext
+from gateway.protocol.bindings.binding import Envelope
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.telemetry.call import Call
+
+T = TypeVar("T")
+
+# What each call may hold outside the shared budget, so that large uploads cannot starve small calls.
+_FREE_BYTES = 1 << 16
+LARGE_BYTES = 1 << 17
+_BYTES_PER_VALUE = 64
+_TICK_SECONDS = 0.1
+_CALLS_PER_TICK = 2000
+
+
+class Exchanges:
+    """All open calls of the process. It outlives reloads."""
+
+    def __init__(self) -> None:
+        self.open: set[Exchange] = set()
+        self.buffered = 0
+        self.draining = False
+        self.worker = ThreadPoolExecutor(1, "translate")
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS * (1 + len(self.open) / _CALLS_PER_TICK))
+            now = monotonic()
+            for exchange in [it for it in self.open if it.deadline < now or it.quiet_at < now]:
+                if exchange.deadline < now:
+                    exchange.interrupt(exchange.overdue)
+                elif exchange.on_quiet:
+                    exchange.on_quiet()
+
+
+class Exchange:
+    __slots__ = (
+        "_held",
+        "_interruption",
+        "_task",
+        "all",
+        "call",
+        "deadline",
+        "envelope",
+        "headers",
+        "limits",
+        "lost",
+        "on_quiet",
+        "overdue",
+        "principal",
+        "quiet_at",
+        "request",
+        "response",
+        "sent",
+        "unread",
+        "writing",
+    )
+    overdue: GatewayError
+
+    def __init__(self, among: Exchanges, limits: Limits, request: web.BaseRequest, call: Call, envelope: Envelope):
+        self.all = among
+        self.limits = limits
+        self.request = request
+        self.call = call
+        self.envelope = envelope
+        self.principal = ANONYMOUS
+        self.lost: list[str] = []
+        self.headers: dict[str, str] = {"X-Request-Id": call.request_id}  # of the reply
+        self.response: web.StreamResponse | None = None  # set once the reply has begun
+        self.unread = True  # nothing of the request's body has been read
+        self.writing = False  # the reply is cut off inside an event or a body
+        self.sent = False  # the upstream may have acted on the call
+        self.deadline = self.quiet_at = inf
+        self.on_quiet: Callable[[], None] | None = None
+        self._held = 0
+        self._interruption: GatewayError | None = None
+        self._task = asyncio.current_task()
+        among.open.add(self)
+
+    def close(self) -> None:
+        self.release()
+        self.on_quiet = self._task = None
+        self.all.open.discard(self)
+
+    def expect(self, seconds: float, overdue: GatewayError) -> None:
+        self.deadline, self.overdue = monotonic() + seconds, overdue
+
+    def interrupt(self, reason: GatewayError) -> None:
+        self.deadline = inf
+        if self._task and self._interruption is None:
+            self._interruption = reason
+            self._task.cancel()
+
+    def interruption(self) -> GatewayError | None:
+        """After a `CancelledError`: the reason if the gateway caused it, or None if the caller has left."""
+        reason, self._interruption = self._interruption, None
+        return reason if reason and self._task and self._task.uncancel() == 0 else None
+
+    def hold(self, size: int) -> bool:
+        """Count `size` more bytes against `limits.buffered_bytes`, if there is room."""
+        charge = max(self._held + size, _FREE_BYTES) - max(self._held, _FREE_BYTES)
+        if charge and self.all.buffered + charge > self.limits.buffered_bytes:
+            return False
+        self.all.buffered += charge
+        self._held += size
+        return True
+
+    async def make_room(self, size: int, patience: float) -> None:
+        """As `hold`, but waits up to `patience` seconds for other calls to finish, and then raises."""
+        give_up = monotonic() + patience
+        while not self.hold(size):
+            if self._held + size > self.limits.buffered_bytes:
+                message = f"The body needs more memory than the limit of {self.limits.buffered_bytes} bytes"
+                problem = Problem.INVALID_AGENT_RESPONSE if self.sent else Problem.TOO_LARGE
+                raise GatewayError(problem, f"{message} (`limits.buffered_bytes`).")
+            if monotonic() >= give_up:
+                message = "The gateway holds too many large bodies (`limits.buffered_bytes`). Try again shortly."
+                raise GatewayError(Problem.UNAVAILABLE, message, retry_after=1)
+            await asyncio.sleep(0.02)
+
+    def release(self, keep: int = 0) -> None:
+        if self._held > _FREE_BYTES:
+            self.all.buffered -= self._held - max(keep, _FREE_BYTES)
+        self._held = keep
+
+    async def weigh(self, body: jsontext.Buffer, patience: float) -> None:
+        """Before a parse. Many small values take far more memory than their text, so they count too."""
+        if len(body) > LARGE_BYTES:
+            await self.make_room(await self.work(jsontext.count_values, body) * _BYTES_PER_VALUE, patience)
+
+    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""
+        if self._held <= LARGE_BYTES:
+            return function(*arguments)
+        return await asyncio.wrap_future(self.all.worker.submit(function, *arguments))

@@ -1,0 +1,137 @@
+"""Posting to callers' webhooks, and never to a private address.
+
+The address is judged where the socket is made, so a name that resolves differently after its registration gains
+nothing. Redirects are not followed.
+"""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.model import Json
+from gateway.upstream.upstream import BROKEN
+
+_LOOKUP_SECONDS = 5
+_POST_SECONDS = 20
+_MAX_TEXT = 8192
+# `is_global` admits some of these: they embed an IPv4 address, or are reserved.
+_SPECIAL = [
+    *map(ipaddress.ip_network, ("::/96", "::ffff:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48", "2002::/16", "fec0::/10")),
+    *map(ipaddress.ip_network, ("192.0.0.0/24", "168.63.129.16/32")),
+]
+
+
+def is_public(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return address.is_global and not address.is_multicast and not any(address in network for network in _SPECIAL)
+
+
+def _public_socket(address: Any) -> socket.socket:
+    family, kind, protocol, _, (host, *_) = address
+    if not is_public(host):
+        raise OSError(0, "the webhook's address is not public")
+    return socket.socket(family, kind, protocol)
+
+
+class OwnThreads(AbstractResolver):
+    """Callers choose these names, so a slow one must not hold up the lookups of upstreams."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(8, "webhook-dns")
+
+    async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
+        found = await asyncio.wrap_future(
+            self._threads.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        )
+        return [
+            ResolveResult(hostname=host, host=str(address[0]), port=port, family=kind, proto=protocol, flags=0)
+            for kind, _, protocol, _, address in found
+        ]
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _refused(complaint: str) -> GatewayError:
+    return GatewayError(Problem.INVALID_PARAMS, f"The webhook's {complaint}.")
+
+
+class Webhooks:
+    def __init__(self, resolver: AbstractResolver | None = None) -> None:
+        self._resolver = resolver or OwnThreads()
+        self._guarded, self._allowed = (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0, force_close=True, resolver=self._resolver, socket_factory=socket_factory
+                ),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=_POST_SECONDS),
+            )
+            for socket_factory in (_public_socket, None)
+        )
+
+    async def close(self) -> None:
+        await self._guarded.close()
+        await self._allowed.close()
+        await self._resolver.close()
+
+    async def check(self, webhook: Json, allow_hosts: Collection[str]) -> None:
+        """Raises `GatewayError` for a push configuration that the gateway would not deliver to."""
+        authentication = webhook.get("authentication", {})
+        texts = [webhook.get("token", ""), authentication.get("credentials", ""), *authentication.get("schemes", ())]
+        if sum(map(len, texts)) > 2 * _MAX_TEXT or not all(text.isascii() and text.isprintable() for text in texts):
+            raise _refused(f"token and authentication must be printable ASCII, at most {2 * _MAX_TEXT} bytes in all")
+        url = _parse(webhook.get("url", ""))
+        if url.host in allow_hosts:
+            return
+        if url.scheme != "https":
+            raise _refused("URL must be https, unless the operator lists its host in `push.allow_hosts`")
+        try:
+            addresses = [str(ipaddress.ip_address(url.host or ""))]
+        except ValueError:
+            addresses = await self._addresses(url)
+        # One message for both, so that a caller cannot learn which private names exist.
+        if not addresses or not all(map(is_public, addresses)):
+            raise _refused("host must resolve to public addresses, unless the operator lists it in `push.allow_hosts`")
+
+    async def _addresses(self, url: URL) -> list[str]:
+        try:
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                found = await self._resolver.resolve(url.raw_host or "", url.port or 0, socket.AF_UNSPEC)
+        except (OSError, UnicodeError):
+            return []
+        return [entry["host"] for entry in found]
+
+    async def post(self, address: str, headers: dict[str, str], body: bytes, allow_hosts: Collection[str]) -> int:
+        """The webhook's status."""
+        url = _parse(address)
+        allowed = url.host in allow_hosts
+        if not allowed and url.scheme != "https":
+            raise GatewayError(Problem.FORBIDDEN, "The webhook's host is no longer allowed.")
+        try:
+            session = self._allowed if allowed else self._guarded
+            async with session.post(url, headers=headers, data=body, allow_redirects=False) as reply:
+                return reply.status
+        except BROKEN as error:
+            cause = f"webhook: {type(error).__name__} {getattr(error, 'strerror', None) or ''}".strip()
+            raise GatewayError(Problem.UPSTREAM_FAILED, "The webhook cannot be reached.", cause=cause) from None
+
+
+def _parse(address: str) -> URL:
+    try:
+        url = URL(address[: _MAX_TEXT + 1])
+        if url.scheme in ("http", "https") and url.host and url.port and len(address) <= _MAX_TEXT:
+            if url.user is None and url.password is None:
+                return url
+            raise _refused("URL must hold no user name or password; use `authentication`")
+    except ValueError:
+        pass
+    raise _refused("`url` must be a full https URL")

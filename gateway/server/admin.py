@@ -1,0 +1,24 @@
+"""The admin listener: probes and metrics. Readiness never depends on an upstream: a sidecar's pod would not start."""
+
+from aiohttp import web
+
+from gateway.proxy.exchange import Exchanges
+from gateway.telemetry.metrics import Metrics
+
+
+class Admin:
+    def __init__(self, exchanges: Exchanges, metrics: Metrics) -> None:
+        self._exchanges = exchanges
+        self._metrics = metrics
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        match request.path.rstrip("/"):
+            case "/healthz":
+                return web.Response(text="ok\n")
+            case "/readyz":
+                draining = self._exchanges.draining
+                return web.Response(text="draining\n" if draining else "ready\n", status=503 if draining else 200)
+            case "/metrics":
+                body, content_type = await self._metrics.render()
+                return web.Response(body=body, headers={"Content-Type": content_type})
+        return web.Response(text="not found\n", status=404)

@@ -1,0 +1,1 @@
+"""Reaching upstreams: the HTTP client, discovery by card, and replicas."""
