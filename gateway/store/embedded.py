@@ -1,0 +1,119 @@
+"""The store of a single process: limits in memory, and records in SQLite on a thread of their own."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Final, TypeVar
+
+from gateway.store import formats
+from gateway.store.batching import BatchingStore
+from gateway.store.contract import StoreDown, TaskPage, Usage, UsageKey, UsageRow
+from gateway.store.database import BUSY_SECONDS, Database
+
+T = TypeVar("T")
+
+_TICK_SECONDS: Final = 1
+_PATIENCE_SECONDS: Final = 2 * BUSY_SECONDS
+
+
+class EmbeddedStore(BatchingStore):
+    """With no `folder`, the records last only as long as the process."""
+
+    def __init__(self, folder: Path | None) -> None:
+        super().__init__(f"SQLite in {folder or 'memory'}", shares_limits=False)
+        self._folder = folder
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._database: Database
+
+    async def open(self) -> None:
+        try:
+            self._database = await asyncio.wrap_future(self._thread.submit(Database, self._folder))
+        except (OSError, sqlite3.Error) as error:
+            raise StoreDown(f"cannot open {self._name}: {error}; `state_dir` must be a writable folder") from error
+        self._outage = ""
+        self._tasks = [asyncio.create_task(work) for work in (self._work(), self._watch(), self._sweep_daily())]
+
+    async def close(self) -> None:
+        was_open = not self._outage
+        await self._stop()
+        if was_open:
+            closing = asyncio.wrap_future(self._thread.submit(self._database.close))
+            await asyncio.wait([closing], timeout=_PATIENCE_SECONDS)
+        self._thread.shutdown(wait=False)
+
+    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
+        """Call `work(database, *arguments)` on the thread."""
+        if self._outage:
+            raise StoreDown(self._outage)
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await asyncio.wrap_future(self._thread.submit(work, self._database, *arguments))
+        except Exception as error:
+            cause = f"{self._name} failed: {str(error) or 'no answer in time'}"
+            self._note_failure(cause)
+            raise StoreDown(cause) from error
+
+    async def _work(self) -> None:
+        batch = []
+        try:
+            while True:
+                if not self._calls:
+                    await self._until_woken()
+                batch = self._take_batch()
+                try:
+                    self._answer(batch, await self._run(Database.admit, batch))
+                except StoreDown as error:
+                    self._abandon(batch, str(error))
+        finally:
+            self._abandon(batch, self._outage)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._windows.forget_idle()
+            if not self.healthy:
+                with contextlib.suppress(StoreDown):
+                    await self._run(Database.check_writable)
+                    self._note_recovery()
+
+    async def _sweep_daily(self) -> None:
+        swept = 0
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            if swept != (today := formats.today()):
+                stretches = self._database.sweep()
+                with contextlib.suppress(StoreDown):
+                    while await self._run(lambda _, rest: next(rest, False), stretches):
+                        # Leaves the file's lock free for another process.
+                        await asyncio.sleep(0.005)
+                    swept = today
+
+    async def spent(self, agents: Sequence[str]) -> list[int]:
+        return [self._windows.spent(agent) for agent in agents]
+
+    async def list_tasks(self, owner: bytes, listing: str, context: str, size: int, cursor: str) -> TaskPage:
+        before = formats.decode_cursor(cursor, owner, listing, context)
+        name = formats.list_digest(owner, listing)
+        found, total = await self._run(Database.list_tasks, name, context, size + 1, before)
+        return formats.task_page(found, total, size, owner, listing, context)
+
+    async def put_blob(self, key: bytes, value: bytes, keep_days: int) -> None:
+        await self._run(Database.put_blob, key, value, keep_days)
+
+    async def get_blob(self, key: bytes) -> bytes | None:
+        return await self._run(Database.get_blob, key)
+
+    async def delete_blob(self, key: bytes) -> None:
+        await self._run(Database.delete_blob, key)
+
+    async def add_usage(self, batch: Mapping[UsageKey, Usage]) -> None:
+        await self._run(Database.add_usage, dict(batch))
+
+    async def read_usage(self) -> list[UsageRow]:
+        return [row for day in formats.usage_days() for row in await self._run(Database.read_usage, day)]
+
+    async def inspect(self) -> list[str]:
+        return [] if self._folder else ["Records are kept in memory, so a restart loses them: set `state_dir`."]

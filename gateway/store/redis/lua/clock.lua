@@ -1,0 +1,11 @@
+-- Opens every script that reads the time: Redis's own, in microseconds and in UTC days.
+local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
+local sub, format, concat = string.sub, string.format, table.concat
+
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+local today = math.floor(clock[1] / 86400)
+
+local function keep_through(key, day)
+  call('EXPIREAT', key, format('%d', (day + 1) * 86400))
+end
