@@ -23,3 +23,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- get (urlParse $url) (last .) | trimSuffix "/" -}}
 {{- end -}}
+
+{{/* The prefixes to route, between spaces. RFC 9728 puts the metadata of a resource outside the resource's path. */}}
+{{- define "gateway.paths" -}}
+{{- with include "gateway.public" (list . "path") }}{{ . }} /.well-known/oauth-protected-resource{{ . }}{{ else }}/{{ end -}}
+{{- end -}}

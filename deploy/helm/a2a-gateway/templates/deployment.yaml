@@ -3,7 +3,8 @@
 {{- fail "more than one replica, or autoscaling, needs config.redis: replicas must share limits and ownership records" }}
 {{- end }}
 {{- /* The gateway reloads every other key by itself, which keeps its streams open. */}}
-{{- $needsRestart := list $config.redis $config.tracing ($config.limits | default dict).header_bytes (empty $config.tls) }}
+{{- $limits := pick ($config.limits | default dict) "header_bytes" "idle_seconds" }}
+{{- $needsRestart := list $config.redis $config.tracing $limits (empty $config.tls) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

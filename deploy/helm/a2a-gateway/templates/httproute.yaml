@@ -12,7 +12,9 @@ spec:
   hostnames: [{{ include "gateway.public" (list . "hostname") | quote }}]
   rules:
     - matches:
-        - path: {type: PathPrefix, value: {{ include "gateway.public" (list . "path") | default "/" | quote }}}
+        {{- range include "gateway.paths" . | splitList " " }}
+        - path: {type: PathPrefix, value: {{ . | quote }}}
+        {{- end }}
       # No limit: it would span a whole stream, and Envoy's default is 15 seconds. The gateway bounds each wait itself.
       timeouts: {request: 0s}
       backendRefs:

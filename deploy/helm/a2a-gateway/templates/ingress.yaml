@@ -20,10 +20,12 @@ spec:
     - host: {{ $host | quote }}
       http:
         paths:
-          - path: {{ include "gateway.public" (list . "path") | default "/" | quote }}
+          {{- range include "gateway.paths" . | splitList " " }}
+          - path: {{ . | quote }}
             pathType: Prefix
             backend:
               service:
-                name: {{ include "gateway.name" . }}
-                port: {number: {{ .Values.service.port }}}
+                name: {{ include "gateway.name" $ }}
+                port: {number: {{ $.Values.service.port }}}
+          {{- end }}
 {{- end }}

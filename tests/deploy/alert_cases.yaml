@@ -1,0 +1,54 @@
+# For `promtool test rules`. Each series has a sample a minute.
+rule_files: [../../deploy/monitoring/alerts.yaml]
+tests:
+  - name: a gateway with a few failures, a flood of refusals and one replica in trouble with an agent
+    interval: 1m
+    input_series:
+      - {series: 'up{job="a2a-gateway", instance="one"}', values: 1+0x30}
+      - {series: 'up{job="a2a-gateway", instance="two"}', values: 0+0x30}
+      - {series: a2a_gateway_store_up, values: 1+0x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="ok"}', values: 0+1000x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="refused"}', values: 0+9000x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="gateway_failed"}', values: 0+5x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="upstream_failed"}', values: 0+20x30}
+      - {series: 'a2a_gateway_errors_total{agent="a", reason="UNAUTHENTICATED"}', values: 0+8000x30}
+      - {series: 'a2a_gateway_errors_total{agent="a", reason="RATE_LIMITED"}', values: 0+1000x30}
+      - {series: 'a2a_gateway_upstream_up{agent="a", instance="one"}', values: 1+0x30}
+      - {series: 'a2a_gateway_upstream_up{agent="a", instance="two"}', values: 0+0x30}
+      - {series: 'a2a_gateway_issuer_up{issuer="i"}', values: 1+0x25 0+0x5}
+      - {series: a2a_gateway_config_last_reload_ok, values: 1+0x30}
+      - {series: 'process_cpu_seconds_total{job="a2a-gateway"}', values: 0+30x30}
+      - {series: 'process_cpu_seconds_total{job="other"}', values: 0+60x30}
+      - {series: a2a_gateway_dropped_log_lines_total, values: 7+0x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+
+  - name: everything wrong, behind a flood of refusals
+    interval: 1m
+    input_series:
+      - {series: 'up{job="a2a-gateway"}', values: 0+0x30}
+      - {series: a2a_gateway_store_up, values: 0+0x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="ok"}', values: 0+100x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="refused"}', values: 0+9000x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="gateway_failed"}', values: 0+5x30}
+      - {series: 'a2a_gateway_calls_total{agent="a", outcome="upstream_failed"}', values: 0+20x30}
+      - {series: 'a2a_gateway_errors_total{agent="a", reason="RATE_LIMITED"}', values: 0+9000x30}
+      - {series: 'a2a_gateway_upstream_up{agent="a"}', values: 0+0x30}
+      - {series: 'a2a_gateway_issuer_up{issuer="i"}', values: 0+0x30}
+      - {series: a2a_gateway_config_last_reload_ok, values: 0+0x30}
+      - {series: 'process_cpu_seconds_total{job="a2a-gateway"}', values: 0+58x30}
+      - {series: a2a_gateway_dropped_log_lines_total, values: 0+1x30}
+    promql_expr_test:
+      - expr: count by (alertname, agent) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="A2AGatewayDown"}', value: 1}
+          - {labels: '{alertname="A2AGatewayStoreDown"}', value: 1}
+          - {labels: '{alertname="A2AGatewayFailingCalls"}', value: 1}
+          - {labels: '{alertname="A2AGatewayAgentFailing", agent="a"}', value: 1}
+          - {labels: '{alertname="A2AGatewayAgentUnreachable", agent="a"}', value: 1}
+          - {labels: '{alertname="A2AGatewayIssuerUnreachable"}', value: 1}
+          - {labels: '{alertname="A2AGatewayReloadFailed"}', value: 1}
+          - {labels: '{alertname="A2AGatewayRateLimiting", agent="a"}', value: 1}
+          - {labels: '{alertname="A2AGatewayBusy"}', value: 1}
+          - {labels: '{alertname="A2AGatewayDroppingLogs"}', value: 1}

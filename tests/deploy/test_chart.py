@@ -1,0 +1,145 @@
+import json
+import re
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from gateway.app import _FIXED_AT_START
+from gateway.config.loading import load_config
+from tests.deploy.tools import CHART, DEPLOY, Refused, find, render, run
+
+NAME = "edge-a2a-gateway"
+
+
+@pytest.mark.parametrize("example", sorted(DEPLOY.glob("helm/examples/*")), ids=lambda path: path.stem)
+def test_helm_lints_it(example):
+    assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART, "--values", example)
+
+
+@pytest.mark.parametrize(
+    ("example", "values", "remedy"),
+    [
+        ("single", {"replicaCount": 2}, "needs config.redis"),
+        ("single", {"autoscaling": {"enabled": True}}, "needs config.redis"),
+        ("single", {"replicaCount": 2, "config": {"redis": {}}}, "url"),
+        (None, {}, "set config.auth and config.agents"),
+        ("single", {"config": {"state_dir": "/tmp"}}, "remove them"),
+        ("single", {"config": {"admin": {"listen": "127.0.0.1:1"}}}, "remove them"),
+        ("single", {"config": {"public_url": "https://${HOST}"}}, "config.public_url"),
+        ("single", {"httpRoute": {"enabled": True}}, "httpRoute.parentRefs"),
+        ("single", {"replicas": 2}, "replicas"),
+        ("production", {"autoscaling": {"minReplicas": 20}}, "above autoscaling.maxReplicas"),
+    ],
+)
+def test_unsafe_or_mistaken_values_are_refused(example, values, remedy):
+    with pytest.raises(Refused, match=remedy):
+        render(example, **values)
+
+
+def test_every_optional_value_lands_in_a_valid_place():
+    def marks(name):
+        return {"mark": name}
+
+    manifests = render(
+        "single",
+        release="r" * 53,
+        image={"repository": "registry.example.com/mark-image", "digest": f"sha256:{'0' * 64}"},
+        imagePullSecrets=[{"name": "mark-pull"}],
+        secrets=["mark-secret.one"],
+        env=[{"name": "A", "value": "mark-env"}],
+        envFrom=[{"secretRef": {"name": "mark-from"}}],
+        persistence={"storageClassName": "mark-class"},
+        service={"type": "LoadBalancer", "annotations": marks("mark-service")},
+        serviceAccount={"annotations": marks("mark-account")},
+        podLabels=marks("mark-label"),
+        podAnnotations=marks("mark-annotation"),
+        nodeSelector=marks("mark-node"),
+        tolerations=[{"key": "mark-toleration", "operator": "Exists"}],
+        affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "mark-zone"}]}},
+        dashboard={"enabled": True, "labels": marks("mark-dashboard")},
+    )
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, "1.29", strict=True)
+        assert len(manifest["metadata"]["name"]) <= 63
+    assert len(set(re.findall(r"mark-\w+", json.dumps(manifests)))) == 14
+    published = [it["spec"]["ports"] for it in manifests if it.get("spec", {}).get("type")]
+    assert published == [[{"name": "http", "port": 80, "targetPort": "http"}]]
+
+
+def test_an_existing_claim_is_used_in_place_of_a_new_one():
+    manifests = render("single", persistence={"existingClaim": "mine"})
+    assert not find(manifests, "PersistentVolumeClaim")
+    volumes = find(manifests, "Deployment")["spec"]["template"]["spec"]["volumes"]
+    assert {"name": "state", "persistentVolumeClaim": {"claimName": "mine"}} in volumes
+
+
+def test_only_several_replicas_get_a_disruption_budget():
+    several = render("production", autoscaling={"enabled": False}, replicaCount=3)
+    assert find(several, "Deployment")["spec"]["replicas"] == 3
+    assert find(several, "PodDisruptionBudget")["spec"]["selector"] == find(several, "Deployment")["spec"]["selector"]
+    assert not find(render("single"), "PodDisruptionBudget")
+    assert "replicas" not in find(render("production"), "Deployment")["spec"]
+
+
+def test_numbers_and_variables_survive_helm(tmp_path):
+    config = {
+        "limits": {"body_bytes": 100_000_000},
+        "shutdown": {"delay": 0.5, "drain": 300},
+        "defaults": {"version": 1.0, "credentials": {"type": "bearer", "token": "${TOKEN}"}},
+    }
+    manifests = render("single", config=config)
+    (tmp_path / "config.yaml").write_text(find(manifests, "ConfigMap")["data"]["config.yaml"])
+    loaded = load_config(tmp_path / "config.yaml", {"TOKEN": "t"})
+    assert (loaded.limits.body_bytes, loaded.agents["revenue"].version) == (100_000_000, "1.0")
+    assert find(manifests, "Deployment")["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] == 311
+
+
+def test_pods_are_replaced_only_for_keys_that_a_reload_cannot_change():
+    changes = {
+        "agents": {"agents": {"more": {"url": "http://more", "scopes": []}}},
+        "limits.body_bytes": {"limits": {"body_bytes": "1MiB"}},
+        "limits.header_bytes": {"limits": {"header_bytes": 65536}},
+        "limits.idle_seconds": {"limits": {"idle_seconds": 7}},
+        "redis": {"redis": {"prefix": "other"}},
+        "tls (on or off)": {"tls": {"cert_file": "cert", "key_file": "key"}},
+        "tracing": {"tracing": {"otlp_endpoint": "http://collector:4318"}},
+    }
+    before = find(render("production"), "Deployment")
+    replacing = {key for key, it in changes.items() if find(render("production", config=it), "Deployment") != before}
+    assert replacing == _FIXED_AT_START.keys() - {"listen", "admin.listen", "state_dir"}
+
+
+def test_routes_follow_the_public_url_and_let_streams_last():
+    config = {"public_url": "https://example.com:8443/ai/"}
+    manifests = render("production", config=config, ingress={"enabled": True}, service={"port": 81})
+    paths = ["/ai", "/.well-known/oauth-protected-resource/ai"]
+    route = find(manifests, "HTTPRoute")
+    assert route["apiVersion"] == "gateway.networking.k8s.io/v1"
+    assert route["spec"] == {
+        "parentRefs": [{"name": "public", "namespace": "gateways"}],
+        "hostnames": ["example.com"],
+        "rules": [
+            {
+                "matches": [{"path": {"type": "PathPrefix", "value": path}} for path in paths],
+                "timeouts": {"request": "0s"},
+                "backendRefs": [{"name": NAME, "port": 81}],
+            }
+        ],
+    }
+    assert find(manifests, "Service", NAME)["spec"]["ports"][0]["port"] == 81
+    [rule] = find(manifests, "Ingress")["spec"]["rules"]
+    assert (rule["host"], [it["path"] for it in rule["http"]["paths"]]) == ("example.com", paths)
+    assert rule["http"]["paths"][0]["backend"] == {"service": {"name": NAME, "port": {"number": 81}}}
+
+
+def test_the_operator_is_given_the_admin_service_the_rules_and_the_dashboard():
+    manifests = render("production")
+    monitor = find(manifests, "ServiceMonitor")["spec"]
+    assert monitor["endpoints"] == [{"port": "admin", "path": "/metrics", "interval": "30s"}]
+    services = [it["metadata"] for it in manifests if it["kind"] == "Service"]
+    [chosen] = [it for it in services if monitor["selector"]["matchLabels"].items() <= it["labels"].items()]
+    assert (chosen["name"], chosen["labels"][monitor["jobLabel"]]) == (f"{NAME}-admin", "a2a-gateway")
+    assert find(manifests, "PrometheusRule")["spec"] == yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())
+    [dashboard] = find(manifests, "ConfigMap", f"{NAME}-dashboard")["data"].values()
+    assert json.loads(dashboard) == json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
