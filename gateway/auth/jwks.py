@@ -2,7 +2,7 @@
 
 They come only from the configured issuer, never from a URL or key that a token names. A failed fetch leaves the last
 good keys in use, for up to a day. A token with an unknown key waits for a fetch that begins after it arrived, and such
-fetches are spaced: so a rotated key is never refused, and junk cannot hammer the issuer.
+fetches are spaced: so a rotated key never gets a 401, and junk cannot hammer the issuer.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ SPACING_SECONDS = 3.0
 REFRESH_SECONDS = 300.0
 KEEP_SECONDS = 86400.0
 MAX_KEYS = 100
+MAX_WAITING = 1000
 MIN_RSA_BITS = 2048
 
 _log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class KeySet:
         self.problem = ""
         self._keys: list[Key] = []
         self._flights: Flights[None] = Flights()
+        self._waiting = 0
         # On the monotonic clock: when the last finished fetch began and ended, and the last one that a token caused.
         self._began = self._ended = self._demanded = -math.inf
 
@@ -92,15 +94,17 @@ class KeySet:
             if named and token.key_id is not None:
                 raise invalid_token("The token's signature is wrong. Get a new token, and send it unchanged.")
             if self.problem and arrived < self._ended + SPACING_SECONDS:
-                raise GatewayError(
-                    Problem.UNAVAILABLE,
-                    "The gateway cannot get the keys of the token's issuer at the moment. Try again shortly.",
-                    cause=self.problem,
-                    retry_after=SPACING_SECONDS,
-                )
+                raise _undecided(self.problem)
             if self._began >= arrived:
                 raise invalid_token("The token is signed with a key that its issuer does not publish. Get a new token.")
-            await self._flights.join(None, self._fetch_on_demand)
+            # Junk must not use up the gateway's open calls. The fetch that it waits for also brings a rotated key.
+            if self._keys and self._waiting >= MAX_WAITING:
+                raise _undecided(f"{MAX_WAITING} tokens with unknown keys are waiting already")
+            self._waiting += 1
+            try:
+                await self._flights.join(None, self._fetch_on_demand)
+            finally:
+                self._waiting -= 1
 
     async def _fetch_on_demand(self) -> None:
         await asyncio.sleep(max(0, self._demanded + SPACING_SECONDS - time.monotonic()))
@@ -167,6 +171,11 @@ class KeySet:
         for key in keys:
             key.trusted_until = time.time() + KEEP_SECONDS
         self._keys = keys
+
+
+def _undecided(cause: str) -> GatewayError:
+    message = "The gateway cannot get the keys of the token's issuer at the moment. Try again shortly."
+    return GatewayError(Problem.UNAVAILABLE, message, cause=cause, retry_after=SPACING_SECONDS)
 
 
 def _read_key(jwk: Any) -> Key | None:

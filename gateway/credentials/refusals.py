@@ -16,7 +16,8 @@ from gateway.protocol.errors import GatewayError, Problem
 
 RETRY_SECONDS = 2
 MAX_RETRY_SECONDS = 300
-_MAX_CLAIMS = 4096
+# In base64 this fills one parameter of a challenge.
+_MAX_CLAIMS_BYTES = 3072
 # Entra ID's AADSTS numbers.
 _NO_CONSENT = 65001
 _EXPIRED_ASSERTION = 500133
@@ -75,7 +76,7 @@ def _callers_fault(
             f"An administrator must grant it {config.scope or 'access'}."
         )
         return tell(Problem.FORBIDDEN, "insufficient_scope", message)
-    if isinstance(claims, str) and 0 < len(claims) <= _MAX_CLAIMS:
+    if isinstance(claims, str) and 0 < len(claims.encode()) <= _MAX_CLAIMS_BYTES:
         message = "The user must sign in again to meet an access policy. Ask for a token with the challenge's claims."
         encoded = base64.b64encode(claims.encode()).decode()
         return tell(Problem.UNAUTHENTICATED, "insufficient_claims", message, claims=encoded, **_authority(config))

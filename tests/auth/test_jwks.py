@@ -74,6 +74,15 @@ async def test_junk_key_ids_neither_hammer_the_issuer_nor_lock_out_a_rotated_key
     assert issuer.fetches <= 3 + (time.monotonic() - began) / SPACING
 
 
+async def test_only_so_many_unknown_keys_may_wait(door, issuer, token, monkeypatch):
+    monkeypatch.setattr(jwks, "MAX_WAITING", 3)
+    gate = door(issuer.auth())
+    await asyncio.gather(*(gate.admit(token()) for _ in range(5)))
+    for _ in range(2):
+        errors = await asyncio.gather(*(gate.refusal(with_key_id(issuer, "junk")) for _ in range(5)))
+        assert [error.status for error in errors] == [401, 401, 401, 503, 503]
+
+
 async def test_a_fetch_that_began_before_the_rotation_does_not_decide(door, issuer, token):
     gate, stale = door(issuer.auth(jwks_url=issuer.jwks_url)), issuer.jwks
     issuer.replies["/jwks"] = lambda: web.json_response(stale if issuer.fetches == 1 else issuer.jwks)
