@@ -10,6 +10,7 @@ from gateway.config.auth import Auth
 from gateway.demo.issuer import SigningKey
 from gateway.protocol.errors import GatewayError
 from tests.support.issuer import AUDIENCE, Clock, Issuer, bearer
+from tests.support.upstream import Upstream
 
 
 @pytest.fixture
@@ -92,3 +93,26 @@ def bad_tokens(issuer):
         "claims that are not an object": (f"{header}.{segment([1])}.{signature}", "well-formed"),
         "quoted": (f'"{good}"', "well-formed"),
     }
+
+
+@pytest.fixture
+async def upstream():
+    async with Upstream() as running:
+        yield running
+
+
+@pytest.fixture
+def serve(start_gateway, issuer, upstream):
+    """`await serve(agent keys...)` starts a gateway that trusts `issuer`, with `upstream` as its agent `a`."""
+
+    def start(config=None, **agent):
+        agents = {"a": upstream.agent(**{"scopes": ["ask"], **agent})}
+        return start_gateway({"auth": issuer.auth(), "agents": agents, "log": {"level": "debug"}, **(config or {})})
+
+    return start
+
+
+@pytest.fixture
+def user(issuer):
+    """The headers of a caller."""
+    return lambda name="alice", scopes=("ask",), **claims: bearer(issuer.token(name, AUDIENCE, list(scopes), **claims))
