@@ -26,3 +26,6 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.installed
+
+generate: .venv/.installed
+	$(BIN)/python scripts/generate.py

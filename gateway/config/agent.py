@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SecretStr,
+    Tag,
+    WithJsonSchema,
+    model_validator,
+)
 
 from gateway.config.credentials import Credentials, NoCredentials
 from gateway.config.tls import UpstreamTls
@@ -45,6 +54,10 @@ def _proxy(value: SecretStr) -> SecretStr:
 
 
 Settable = Annotated[HeaderName, AfterValidator(_settable)]
+Replicas = Annotated[
+    Annotated[list[Origin], Field(min_length=1), Tag("list")] | Annotated[Literal["dns"], Tag("text")],
+    Discriminator(lambda value: "text" if isinstance(value, str) else "list"),
+]
 Version = Annotated[
     Literal["auto", "0.2", "0.3", "1.0"],
     BeforeValidator(_version),
@@ -105,7 +118,7 @@ class Agent(Section):
     binding: Annotated[Literal["jsonrpc", "rest"] | None, text_as(str.lower)] = Field(
         default=None, description="`rest` is for 1.0 only. Default: from the card, else `jsonrpc`."
     )
-    replicas: Annotated[list[Origin], Field(min_length=1)] | Literal["dns"] | None = Field(
+    replicas: Replicas | None = Field(
         default=None, description="The origins that serve `url`, or `dns` for every address of its host."
     )
     scopes: Scopes = Field(

@@ -138,7 +138,7 @@ class Config(Section):
     tls: ServerTls | None = Field(default=None, description="Serve HTTPS.")
     trusted_proxies: list[IPvAnyNetwork] = Field(default=[], description="Whose `Forwarded` and `X-Forwarded-*` count.")
     cors: Cors = Field(default_factory=Cors, description="Browser callers; none by default.")
-    admin: Admin | None = Field(default=None, description="The admin listener; off unless this key is present.")
+    admin: Admin | None = Field(default=None, description="The admin listener; off unless it is set, if only to `{}`.")
     redis: Redis | None = Field(default=None, description="Omit for one process: limits in memory, records in SQLite.")
     state_dir: Folder = Field(default=Path("state"), validate_default=True, description="Where the SQLite file lives.")
     auth: Auth = Field(description="Who may call. An open gateway must say `anonymous: true`.")

@@ -1,0 +1,145 @@
+import json
+import re
+import runpy
+
+import jsonschema
+import pytest
+import yaml
+
+from gateway.config.loading import ConfigError, load_config
+from gateway.config.schema import Config
+from tests.support.processes import ROOT
+
+OPEN = "auth: {anonymous: true}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **environment):
+        path = tmp_path / "gateway.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_config(path, environment)
+
+    return load
+
+
+def problems(load, text):
+    with pytest.raises(ConfigError) as raised:
+        load(text)
+    return [line.partition("gateway.yaml:")[2] for line in str(raised.value).splitlines()]
+
+
+def test_every_problem_is_told_at_once_with_its_line_and_remedy(load):
+    text = """\
+listen: 80
+auth:
+  issuers:
+    - {issuer: "http://id.example", audience: a}
+defaults: {timeouts: {reply: 5s}}
+default_agent: c
+agents:
+  a:
+    url: ${MISSING}
+    scopes: []
+    rate_limit: {per_minut: 5}
+    replicas: [pod-1]
+  b: {url: "https://b.example", credentials: {type: bearer}}
+  b: {}
+"""
+    assert problems(load, text) == [
+        "1: listen: write HOST:PORT, such as 127.0.0.1:8080 or 0.0.0.0:8080",
+        "4: auth.issuers.0.issuer: use https: plain http is accepted only on loopback",
+        "5: defaults.timeouts.reply: write a number of seconds, without a unit",
+        "6: default_agent: names no agent; choose from: a, b",
+        "9: agents.a.url: the variable MISSING is not set; set it, or write ${MISSING:-default}",
+        "11: agents.a.rate_limit.per_minut: is not a known key; did you mean `per_minute`?",
+        "12: agents.a.replicas.0: write a full URL in ASCII without spaces, such as https://agent.example.com/a2a",
+        "13: agents.b.credentials.token: is required; add it",
+        "13: agents.b.scopes: is required; list the scopes that a caller needs, or write [] to admit any",
+        "14: agents.b: is also set on line 13; keep one",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "auth: is required"),
+        ("- a", "write a section"),
+        ("a:\n\tb: 1", "2: is not valid YAML"),
+        (b"a: \xff\xfe\x00", "save it as UTF-8"),
+        ("a: &a [*a]", "nests or repeats"),
+        ("auth: {}\nagents: {a: {url: 'http://a'}}", "anonymous: true"),
+        (OPEN + "agents: {a: {url: 'http://a', scopes: [x]}}", "anonymous callers cannot be checked"),
+        (OPEN + "agents: {'*': {url: 'http://a/'}}", "put {id} in the path"),
+        (OPEN + "agents: {'*': {url: 'http://{id}.example/{id}'}}", "only in the path"),
+        (OPEN + "agents: {a: {url: 'http://a', version: 1.10}}", "must be 'auto'"),
+        (OPEN + "agents: {a: {url: 'http://a', version: 0.3, binding: rest}}", "needs a 1.0 upstream"),
+        (OPEN + "agents: {a: {url: 'http://a', headers: {forward: [Cookie]}}}", "caller's secrets"),
+        (OPEN + "agents: {a: {url: 'http://a', headers: {set: {X_Gateway_Caller: x}}}}", "writes this header itself"),
+        (OPEN + "agents: {a: {url: 'http://a', tls: {ca_file: gateway.yaml}}}", "give PEM files"),
+        (OPEN + "agents: {a: {url: 'http://a', credentials: {type: bearer, token: {file: none}}}}", "cannot read"),
+    ],
+)
+def test_a_wrong_file_names_its_cause(load, text, expected):
+    assert expected in "\n".join(problems(load, text))
+
+
+def test_no_secret_is_echoed(load):
+    text = OPEN + "redis: {url: 'http://:hunter2@r'}\nagents: {a: {url: 'http://u:hunter2@a', proxy_url: hunter2}}"
+    assert len(found := problems(load, text)) == 3
+    assert "hunter2" not in str(found)
+    assert "hunter2" not in repr(load(OPEN + "agents: {a: {url: 'http://a', headers: {set: {K: hunter2}}}}"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_people_write_it_reads_like_a_clean_one(load, encoding):
+    text = "auth: {anonymous: Yes}\nadmin:\nagents:\n  no: &a {url: 'http://a', version: 1.0, isolation: off}\n"
+    text += "  010: {<<: *a, version: 0.3.0, rate_limit: {per_minute: 010}}\n"
+    agents = load(text.replace("\n", "\r\n").encode(encoding)).agents
+    assert (agents["no"].version, agents["no"].isolation.enabled) == ("1.0", False)
+    assert (agents["010"].url, agents["010"].version, agents["010"].rate_limit.per_minute) == ("http://a", "0.3", 10)
+
+
+def test_variables_are_expanded_after_parsing_and_secrets_come_from_files(load, tmp_path):
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbffrom-file\r\n")
+    text = OPEN + "agents:\n  a:\n    url: ${URL:-http://a}\n    headers:\n      set:\n"
+    text += "        A: ${ODD}\n        B: {file: key}\n        C: $${ODD}\n"
+    agent = load(text, ODD="x: {y} # ${z}", URL="").agents["a"]
+    assert agent.url == "http://a"
+    assert [it.get_secret_value() for it in agent.headers.set.values()] == ["x: {y} # ${z}", "from-file", "${ODD}"]
+
+
+def test_defaults_fill_only_the_keys_that_an_agent_does_not_set(load):
+    text = OPEN + "defaults: {timeouts: {reply: 7}}\nagents: {a: {url: 'http://a'}, b: {url: 'http://b', timeouts: {}}}"
+    assert [agent.timeouts.reply for agent in load(text).agents.values()] == [7, 300]
+
+
+def test_raising_the_bound_on_a_body_makes_room_for_it(load):
+    limits = load(OPEN + "limits: {body_bytes: 300MiB}\nagents: {a: {url: 'http://a'}}").limits
+    assert (limits.body_bytes, limits.buffered_bytes) == (300 << 20, 600 << 20)
+
+
+def test_the_generated_docs_are_current():
+    for path, text in runpy.run_path(str(ROOT / "scripts/generate.py"))["pages"]().items():
+        assert path.read_text() == text, "run `make generate`"
+
+
+def test_the_schema_for_editors_takes_our_files_and_refuses_a_misspelling():
+    schema = json.loads((ROOT / "docs/config.schema.json").read_text())
+    for path in [ROOT / "config.yaml", *(ROOT / "examples").glob("*.yaml")]:
+        jsonschema.validate(document := yaml.safe_load(path.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(document | {"lisen": "127.0.0.1:1"}, schema)
+
+
+def test_the_configurations_in_the_docs_are_valid(load):
+    """A block that shows only some keys is completed with the least that a file needs."""
+    checked = 0
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
+            shown = yaml.safe_load(re.sub(r"\{file: [^}]*\}|\$\{\w+\}", "00000000-0000-0000-0000-000000000000", block))
+            if shown.keys() <= Config.model_fields.keys() and "_file" not in block and "sha256" not in block:
+                least = {"auth": {"api_keys": []}, "agents": {"a": {"url": "http://a", "scopes": []}}}
+                load(yaml.safe_dump(least | shown))
+                checked += 1
+    assert checked
