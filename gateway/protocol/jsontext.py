@@ -35,9 +35,9 @@ def parse(text: Buffer, nesting: int) -> Any:
         value = _decode(text[3:] if text.startswith(BOM_UTF8) else text)
     except RecursionError:
         raise TooDeep(f"nests deeper than {nesting} levels") from None
-    except UnicodeDecodeError:
-        raise BadJson("is not valid UTF-8") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if "UTF-8" in str(error).upper():
+            raise BadJson("is not valid UTF-8") from None
         raise BadSyntax(f"is not valid JSON ({error})" if text else "is empty") from None
     if len(text) > 2 * nesting:
         # The collector's own traversal lists the next level's values without a step of Python for each.

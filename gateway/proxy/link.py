@@ -1,7 +1,7 @@
 """The upstream's side of a call. A request that may have left is never made again, unless it only reads."""
 
 import asyncio
-from collections.abc import Mapping
+import hashlib
 from typing import Any
 
 import aiohttp
@@ -28,13 +28,11 @@ _LINGER_SECONDS = 1
 
 
 def viewer_of(agent: Agent, principal: Principal) -> Viewer:
-    credential = agent.credential
-
-    async def headers() -> Mapping[str, str]:
-        return await credential.headers(principal.token)
-
-    key = (principal.owner, hash(principal.token)) if credential.personal else "gateway"
-    return Viewer(key, credential.personal, headers)
+    credential, token = agent.credential, principal.token
+    key = (
+        (principal.owner, hashlib.sha256(token.encode(errors="replace")).digest()) if credential.personal else "gateway"
+    )
+    return Viewer(key, credential.personal, lambda: credential.headers(token), lambda: credential.forget(token))
 
 
 class Link:

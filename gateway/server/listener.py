@@ -1,30 +1,59 @@
 """A listening socket with aiohttp's low-level server on it."""
 
+import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from aiohttp.http_exceptions import LineTooLong
 
 from gateway.config.schema import Limits
 from gateway.config.values import Address
+from gateway.protocol.bindings.binding import JSON
+from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope
+from gateway.protocol.dialects import V0_3
+from gateway.protocol.errors import GatewayError, Problem
 
 _BACKLOG = 4096
 _CLOSING_SECONDS = 0.5
 
 
+class _Connection(web.RequestHandler):
+    __slots__ = ()
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        """aiohttp's own answer to a request that it cannot parse echoes and logs a header, which may be a token."""
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        error = GatewayError(Problem.INVALID_REQUEST, "The request is not valid HTTP/1.1, or has too many headers.")
+        if isinstance(exc, LineTooLong):
+            limits = (
+                f"{self.max_field_size} bytes for a header (`limits.header_bytes`), {self.max_line_size} for the URL"
+            )
+            status, error = 431, GatewayError(Problem.TOO_LARGE, f"A line of the request is too long: {limits}.")
+        response = web.Response(body=JsonRpcEnvelope(V0_3).error(error, "")[1], status=status, content_type=JSON)
+        response.force_close()
+        return response
+
+
 class Listener:
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], limits: Limits) -> None:
-        server = web.Server(
-            handler,
-            handler_cancellation=True,
-            access_log=None,
-            keepalive_timeout=limits.idle_seconds,
-            max_field_size=limits.header_bytes,
-            read_bufsize=1 << 16,
-        )
+        class Server(web.Server):
+            def __call__(self) -> web.RequestHandler:
+                return _Connection(
+                    self,
+                    loop=asyncio.get_running_loop(),
+                    access_log=None,  # type: ignore[arg-type]
+                    keepalive_timeout=limits.idle_seconds,
+                    max_field_size=limits.header_bytes,
+                    read_bufsize=1 << 16,
+                )
+
         self._limits = limits
-        self._runner = web.ServerRunner(server, shutdown_timeout=_CLOSING_SECONDS)
+        self._runner = web.ServerRunner(Server(handler, handler_cancellation=True), shutdown_timeout=_CLOSING_SECONDS)
         self._site: web.SockSite | None = None
 
     async def open(self, address: Address, context: ssl.SSLContext | None = None) -> Address:

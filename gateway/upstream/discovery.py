@@ -44,6 +44,7 @@ class Viewer(NamedTuple):
     key: Hashable
     personal: bool
     headers: Callable[[], Awaitable[Mapping[str, str]]]
+    rejected: Callable[[], None]  # the upstream answered 401
 
 
 class Guarded(GatewayError):
@@ -73,6 +74,15 @@ class Discovery:
     def known_endpoint(self, agent_id: str) -> Endpoint | None:
         endpoint, fresh_until = self._endpoints.get(agent_id) or (None, 0)
         return endpoint if monotonic() < fresh_until else None
+
+    def spoken(self) -> list[tuple[str, str]]:
+        """The version and binding of each endpoint found so far, however long ago."""
+        return sorted({(it.dialect.version, it.binding.name) for it, _ in self._endpoints.values()})
+
+    def public_name(self, agent_id: str) -> str:
+        """The name on the card, if one is held that was fetched without credentials."""
+        entry = self._cards.get((agent_id, None))
+        return "" if entry is None or isinstance(entry.outcome, GatewayError) else str(entry.outcome["name"])
 
     async def endpoint(self, agent_id: str, viewer: Viewer) -> Endpoint:
         """The endpoint, by a card that is read again in the background once it is old."""
@@ -193,6 +203,8 @@ class Discovery:
             elif reply.status >= 500:
                 refusal = refusal or GatewayError(Problem.UPSTREAM_FAILED, "The agent is failing.", cause=seen[-1])
             else:
+                if reply.status == 401 and viewer and server is replica:
+                    viewer.rejected()
                 refusal = refusal or read_refusal(reply, body, sent, personal=bool(viewer and viewer.personal))
         if refusal:
             raise refusal

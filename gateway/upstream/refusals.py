@@ -27,10 +27,10 @@ def read_refusal(
     if reply.status == 429:
         wait = _seconds(reply.headers.get("Retry-After", ""))
         return GatewayError(Problem.UPSTREAM_RATE_LIMITED, "The agent's own rate limit is reached.", retry_after=wait)
-    said = explanation(body, sent)
-    if not personal:
+    if not personal:  # its explanation is not logged either: it may quote the message
         message = "The agent refused the gateway's own credentials. Tell the gateway's operator."
-        return GatewayError(Problem.CREDENTIAL_FAILED, message, cause=f"HTTP {reply.status} {said}".strip())
+        return GatewayError(Problem.CREDENTIAL_FAILED, message, cause=f"HTTP {reply.status}; check `credentials`")
+    said = explanation(body, sent)
     problem = Problem.UNAUTHENTICATED if reply.status == 401 else Problem.FORBIDDEN
     message = f"The agent refused your identity: {said}" if said else "The agent refused your identity."
     challenge = {"error": "invalid_token"} if reply.status == 401 else {}

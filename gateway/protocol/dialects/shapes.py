@@ -64,7 +64,7 @@ def identifier(value: Any, reading: Reading) -> str | None:
 
 def flag(value: Any, reading: Reading) -> bool:
     if value in ("true", "false"):  # as a query string has it
-        return bool(value == "true")
+        value = value == "true"
     if type(value) is not bool:
         raise Unreadable("must be true or false")
     return value

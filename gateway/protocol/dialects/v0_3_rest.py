@@ -12,7 +12,7 @@ from gateway.protocol.dialects import objects, parts
 from gateway.protocol.dialects.dialect import Dialect, with_utc, without
 from gateway.protocol.dialects.shapes import Reading, identifier, lose, shape
 from gateway.protocol.dialects.v0_3 import Dialect03
-from gateway.protocol.dialects.v1_0 import PUSH_PARAMS
+from gateway.protocol.dialects.v1_0 import PUSH_PARAMS, wrapped_schemes
 from gateway.protocol.losses import Loss
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import Operation
@@ -112,5 +112,8 @@ class Dialect03Rest(Dialect):
         return {kind: _message(body, lost) if kind == "message" else self.encode_task(body, lost)}
 
     def encode_card(self, card: Json, security: Security) -> Json:
-        """Its SDKs read this card as JSON-RPC spells it, whatever the proto says, so that is what they get."""
-        return self._jsonrpc.encode_card(card, security)
+        """Python reads this card as JSON-RPC spells it and JavaScript as the proto does, so schemes have both."""
+        encoded = self._jsonrpc.encode_card(card, security)
+        for name in security.names:
+            encoded["securitySchemes"][name] |= wrapped_schemes(security)[name]
+        return encoded

@@ -19,6 +19,15 @@ PUSH_PARAMS = {
 }
 
 
+def wrapped_schemes(security: Security) -> Json:
+    """As the protos of both versions spell them."""
+    schemes = {
+        security.bearer: {"httpAuthSecurityScheme": {"scheme": "bearer"}},
+        security.api_key: {"apiKeySecurityScheme": {"location": "header", "name": API_KEY_HEADER}},
+    }
+    return without(schemes, "")
+
+
 class Dialect10(UpstreamDialect):
     version = spelling = "1.0"
     major = 1
@@ -69,11 +78,7 @@ class Dialect10(UpstreamDialect):
 
     def encode_card(self, card: Json, security: Security) -> Json:
         card = {**card, "capabilities": without(card["capabilities"], "stateTransitionHistory")}
-        schemes = {
-            security.bearer: {"httpAuthSecurityScheme": {"scheme": "bearer"}},
-            security.api_key: {"apiKeySecurityScheme": {"location": "header", "name": API_KEY_HEADER}},
-        }
         if security.names:
-            card["securitySchemes"] = without(schemes, "")
+            card["securitySchemes"] = wrapped_schemes(security)
             card["securityRequirements"] = [{"schemes": {name: {"list": security.scopes}}} for name in security.names]
         return card

@@ -1,0 +1,124 @@
+import pytest
+
+from gateway.protocol import model
+from gateway.protocol.dialects import V0_3, V1_0
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.losses import Loss
+from gateway.protocol.model import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
+from gateway.protocol.streams import StreamRules
+
+MESSAGE = ("message", {"messageId": "m", "role": model.AGENT, "parts": []})
+
+
+def task(state, *texts, **more):
+    artifacts = [{"artifactId": f"a{index}", "parts": [{"text": text}]} for index, text in enumerate(texts)]
+    return "task", {"id": "t", "contextId": "c", "status": {"state": state}, "artifacts": artifacts, **more}
+
+
+def status(state, **more):
+    return "statusUpdate", {"status": {"state": state}, **more}
+
+
+def chunk(text, append=True, artifact="a0"):
+    return "artifactUpdate", {"artifact": {"artifactId": artifact, "parts": [{"text": text}]}, "append": append}
+
+
+def brief(event):
+    kind, body = event
+    if kind == "artifactUpdate":
+        return ("+" if body["append"] else "=") + body["artifact"]["parts"][0]["text"]
+    state = "" if kind == "message" else body["status"]["state"].removeprefix("TASK_STATE_").lower()
+    return {"task": "task ", "message": "message"}.get(kind, "") + state + "!" * body.get("final", False)
+
+
+def run(caller, upstream, events, *, subscription=False, continued=False, fetched=(), lost=None):
+    rules = StreamRules(
+        caller, upstream, subscription=subscription, continued=continued, lost=[] if lost is None else lost
+    )
+    seen, fetched = [], iter(fetched)
+    try:
+        for event in events:
+            model.fill_ids(event, "t", "c")
+            if rules.needs_task(event):
+                seen += rules.take_task(next(fetched)[1])
+            seen += rules.feed(event)
+            if rules.done:
+                break
+        seen += rules.finish()
+    except GatewayError as error:
+        return [*map(brief, seen), error.code]
+    return [*map(brief, seen)]
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([task(WORKING), status(INPUT_REQUIRED), status(WORKING)], ["task working", "input_required!"]),
+        ([status(AUTH_REQUIRED), status(COMPLETED)], ["auth_required", "completed!"]),
+        ([status(AUTH_REQUIRED)], ["auth_required", "auth_required!"]),
+        ([task(COMPLETED, "x")], ["task completed", "completed!"]),
+        ([task(WORKING), task(WORKING), task(COMPLETED, "x")], ["task working", "=x", "completed!"]),
+        ([chunk("a"), chunk("b"), task(COMPLETED, "ab", "c")], ["=a", "+b", "=c", "completed!"]),
+        ([chunk("a"), task(COMPLETED, "b")], ["=a", "=b", "completed!"]),
+        ([MESSAGE, status(WORKING)], ["message"]),
+        ([task(WORKING)], ["task working", -32603]),
+        ([], [-32006]),
+    ],
+)
+def test_a_0_3_caller_gets_one_task_and_a_final_status(events, expected):
+    assert run(V0_3, V1_0, events) == expected
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([chunk("a"), chunk("b"), status(COMPLETED)], ["task submitted", "=a", "+b", "completed!"]),
+        ([task(WORKING), status(WORKING, final=True)], ["task working", "working!", -32603]),
+        ([task(WORKING), status(INPUT_REQUIRED)], ["task working", "input_required"]),
+        ([task(WORKING), task(COMPLETED), status(WORKING)], ["task working", "task completed"]),
+        ([MESSAGE, MESSAGE], ["message", "message"]),
+    ],
+)
+def test_a_1_0_caller_gets_a_task_first_and_no_invented_outcome(events, expected):
+    assert run(V1_0, V0_3, events) == expected
+
+
+def test_a_continued_task_goes_on_from_its_question_and_may_append():
+    events = [task(INPUT_REQUIRED), chunk("a"), status(COMPLETED)]
+    assert run(V0_3, V1_0, events, continued=True) == ["task input_required", "+a", "completed!"]
+    assert run(V1_0, V1_0, [status(COMPLETED)], continued=True) == ["task working", "completed!"]
+
+
+def test_a_subscription_to_a_waiting_task_ends_for_0_3():
+    assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], subscription=True) == ["task input_required", "input_required!"]
+
+
+def test_replayed_deltas_are_repaired_before_the_last_status():
+    events = [chunk("a"), status(WORKING), chunk("b"), status(COMPLETED)]
+    seen = run(V1_0, V0_3, events, subscription=True, fetched=[task(WORKING, "a"), task(COMPLETED, "ab")])
+    assert seen == ["task working", "+a", "working", "+b", "=ab", "completed!"]
+
+
+def test_a_1_0_subscription_to_a_finished_task_is_refused():
+    assert run(V1_0, V0_3, [status(COMPLETED)], subscription=True, fetched=[task(COMPLETED)]) == [-32004]
+
+
+@pytest.mark.parametrize(
+    ("caller", "upstream", "expected"), [(V0_3, V0_3, "input_required!"), (V1_0, V0_3, "task input_required")]
+)
+def test_a_refused_subscription_is_answered_from_the_task(caller, upstream, expected):
+    rules = StreamRules(caller, upstream, subscription=True, continued=True, lost=[])
+    assert [*map(brief, rules.answer_from(task(INPUT_REQUIRED)[1]) + rules.finish())] == [expected]
+
+
+def test_a_second_task_keeps_its_metadata_and_counts_its_history_as_lost():
+    lost = []
+    rules = StreamRules(V0_3, V1_0, subscription=False, continued=False, lost=lost)
+    rules.feed(task(SUBMITTED))
+    ((_, update),) = rules.feed(task(SUBMITTED, metadata={"a": 1}, history=[MESSAGE[1]]))
+    assert (update["metadata"], lost) == ({"a": 1}, [Loss.LATER_HISTORY])
+
+
+def test_past_the_bound_on_artifacts_no_flag_is_cleared():
+    seen = run(V1_0, V0_3, [chunk("x", artifact=str(index)) for index in range(10_002)])
+    assert seen[-4:-1] == ["=x", "+x", "+x"]

@@ -1,0 +1,163 @@
+import hmac
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.processes import free_port
+from tests.support.upstream import Upstream, ask, rpc, send
+
+TOKEN = "X-A2A-Notification-Token"
+
+
+class Pusher(Upstream):
+    """A 1.0 agent that keeps push configurations, and lists them one a page."""
+
+    def __init__(self):
+        super().__init__()
+        self.configs = {}
+        self.tasks["t1"] = self.task(artifacts=[{"artifactId": "a", "parts": [{"text": "answer"}]}])
+
+    def complete(self, call):
+        params = call.json["params"]
+        match call.json["method"].replace("TaskPushNotificationConfig", ""):
+            case "Create":
+                self.configs[params["id"]] = params
+                return call.result(params)
+            case "Get":
+                return call.result(self.configs[params["id"]]) if params["id"] in self.configs else call.error(-32001)
+            case "Lists":
+                index, configs = int(params.get("pageToken", 0)), list(self.configs.values())
+                more = str(index + 1) if index + 1 < len(configs) else ""
+                return call.result({"configs": configs[index : index + 1], "nextPageToken": more})
+            case "Delete":
+                del self.configs[params["id"]]
+                return call.result({})
+        return super().complete(call)
+
+
+def update(task_id="t1"):
+    return {"statusUpdate": {"taskId": task_id, "contextId": "c1", "status": {"state": "TASK_STATE_COMPLETED"}}}
+
+
+@pytest.fixture
+async def hook():
+    async with Upstream(answer=lambda _: web.Response(status=200)) as webhook:
+        yield webhook
+
+
+@pytest.fixture
+async def agent():
+    async with Pusher() as pusher:
+        yield pusher
+
+
+@pytest.fixture
+async def gateway(start_gateway, agent):
+    port = free_port()
+    push = {"relay_url": f"http://127.0.0.1:{port}", "allow_hosts": ["127.0.0.1"]}
+    return await start_gateway({"agents": {"a": agent.agent()}, "push": push}, port=port)
+
+
+async def register(http, gateway, hook, **more):
+    config = {"url": hook.url, "token": "hook-token", **more}
+    call = rpc("tasks/pushNotificationConfig/set", {"taskId": "t1", "pushNotificationConfig": config})
+    return await ask(http, gateway.url, call)
+
+
+async def notify(http, config, body=None, headers=None):
+    return await ask(http, config["url"], body or update(), {TOKEN: config["token"]} if headers is None else headers)
+
+
+async def test_a_0_3_webhook_gets_the_whole_task_with_its_own_secrets(gateway, agent, hook, http, tmp_path):
+    await register(http, gateway, hook, authentication={"schemes": ["Basic"], "credentials": "hook-password"})
+    (config,) = agent.configs.values()
+    assert (await notify(http, config)).status == 200
+
+    (delivery,) = hook.calls
+    assert (delivery.json["kind"], delivery.json["artifacts"][0]["parts"]) == (
+        "task",
+        [{"kind": "text", "text": "answer"}],
+    )
+    assert (delivery.headers[TOKEN], delivery.headers["Authorization"]) == ("hook-token", "Basic hook-password")
+    assert delivery.headers["X-A2A-Signature"] == hmac.new(b"hook-token", delivery.body, "sha256").hexdigest()
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "state").iterdir())
+    for secret in ("hook-token", "hook-password", hook.url):
+        assert secret not in json.dumps(config)
+    for secret in ("hook-token", "hook-password", hook.url, config["token"], config["url"].rpartition("/")[2]):
+        assert secret.encode() not in stored
+        assert secret not in gateway.output()
+
+
+async def test_reading_back_shows_the_callers_url_and_deleting_ends_the_relay(gateway, agent, hook, http):
+    first = (await register(http, gateway, hook)).result["pushNotificationConfig"]
+    await register(http, gateway, hook, id="second")
+    assert first == {"id": first["id"], "url": hook.url, "token": "hook-token"}
+    listed = (await ask(http, gateway.url, rpc("tasks/pushNotificationConfig/list", {"id": "t1"}))).result
+    assert [it["pushNotificationConfig"] for it in listed] == [first, first | {"id": "second"}]
+    assert (await ask(http, gateway.url, rpc("tasks/pushNotificationConfig/get", {"id": "t1"}))).result == listed[0]
+    assert (await ask(http, f"{gateway.url}/tasks/t1/pushNotificationConfigs/second")).json["url"] == hook.url
+
+    relayed = agent.configs["second"]
+    delete = rpc("tasks/pushNotificationConfig/delete", {"id": "t1", "pushNotificationConfigId": "second"})
+    assert (await ask(http, gateway.url, delete)).result is None
+    assert (await notify(http, relayed)).status == 404
+
+
+async def test_a_wrong_delivery_goes_nowhere(gateway, agent, hook, http):
+    await register(http, gateway, hook)
+    (config,) = agent.configs.values()
+    unknown = config | {"url": config["url"][:-4] + "AAAA"}
+    assert (await notify(http, unknown)).status == 404
+    for headers in ({}, {TOKEN: "hook-token"}, {TOKEN: config["token"], "X-A2A-Signature": "0" * 64}):
+        assert (await notify(http, config, headers=headers)).status == 401
+    assert (await notify(http, config, update("another"))).status == 403
+    assert (await notify(http, config, b"<html>")).status == 400
+    assert hook.calls == []
+
+
+@pytest.mark.parametrize(("answered", "relayed"), [(204, 204), (410, 410), (503, 503), (302, 502)])
+async def test_the_upstream_gets_the_webhooks_own_status(answered, relayed, gateway, agent, hook, http):
+    hook.answer = lambda _: web.Response(status=answered, headers={"Location": hook.url})
+    await register(http, gateway, hook)
+    assert (await notify(http, *agent.configs.values())).status == relayed
+    assert len(hook.calls) == 1
+
+
+async def test_a_webhook_in_a_send_is_notified_before_the_reply_and_only_of_that_task(gateway, agent, hook, http):
+    statuses = []
+
+    async def answer(call):
+        config = call.json["params"]["configuration"]["taskPushNotificationConfig"]
+        statuses.extend([(await notify(http, config, update(task_id))).status for task_id in ("t1", "t2")])
+        return call.result({"task": agent.task()})
+
+    agent.answer = answer
+    await ask(http, gateway.url, send("1.0", configuration={"taskPushNotificationConfig": {"url": hook.url}}))
+    assert (statuses, [call.json for call in hook.calls]) == ([200, 403], [update()])
+
+
+async def test_without_a_relay_only_the_same_dialect_has_push(start_gateway, agent, hook, http):
+    agent.card = {"name": "a", "capabilities": {"pushNotifications": True}}
+    gateway = await start_gateway({"agents": {"a": agent.agent()}, "push": {"allow_hosts": ["127.0.0.1"]}})
+    assert (await register(http, gateway, hook)).error["code"] == -32003
+    inside = send(configuration={"pushNotificationConfig": {"url": hook.url}})
+    assert (await ask(http, gateway.url, inside)).error["code"] == -32003
+    assert agent.calls == []
+    for version, offered in (("0.3", False), ("1.0", True)):
+        card = await ask(http, f"{gateway.url}/.well-known/agent-card.json", headers={"A2A-Version": version})
+        assert card.json["capabilities"]["pushNotifications"] is offered
+    await ask(http, gateway.url, rpc("CreateTaskPushNotificationConfig", {"taskId": "t1", "url": hook.url}))
+    assert [config["url"] for config in agent.configs.values()] == [hook.url]
+
+
+async def test_a_private_webhook_is_refused_at_registration(gateway, agent, hook, http):
+    for url in (
+        f"https://localhost:{hook.port}/",
+        f"https://127.0.0.2:{hook.port}/",
+        "http://hook.invalid/",
+        "nonsense",
+    ):
+        assert (await register(http, gateway, hook, url=url)).error["code"] == -32602
+    assert (await register(http, gateway, hook, token="a\r\nInjected: 1")).error["code"] == -32602
+    assert agent.calls == []

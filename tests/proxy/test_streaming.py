@@ -1,0 +1,149 @@
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.upstream import SSE, Upstream, ask, frames, rpc, send, until
+
+
+def text_chunk(text):
+    return {"artifactUpdate": {"taskId": "t1", "artifact": {"artifactId": "a", "parts": [{"text": text}]}}}
+
+
+DONE = {"statusUpdate": {"taskId": "t1", "status": {"state": "TASK_STATE_COMPLETED"}}}
+
+
+@pytest.fixture
+async def served(start_gateway):
+    async with Upstream() as upstream:
+        gateway = await start_gateway({"agents": {"a": upstream.agent()}, "limits": {"keepalive_seconds": 0.2}})
+        yield gateway.url, upstream
+
+
+async def test_events_arrive_one_by_one_with_comments_between(served, http):
+    url, upstream = served
+    go_on = asyncio.Event()
+
+    async def answer(call):
+        await call.open_stream({"task": upstream.task(state="working")})
+        await go_on.wait()
+        await call.emit(DONE)
+        await asyncio.Event().wait()
+
+    upstream.answer = answer
+    async with http.post(url, json=send(stream=True)) as reply:
+        assert reply.headers["X-Accel-Buffering"] == "no"
+        assert frames((await reply.content.readuntil(b"\n\n")).decode())[0]["result"]["kind"] == "task"
+        for _ in range(2):
+            assert (await reply.content.readuntil(b"\n\n")).startswith(b":")
+        go_on.set()
+        assert frames((await reply.content.read()).decode())[0]["result"]["final"] is True
+    await until(lambda: not upstream.open)
+
+
+async def test_a_caller_that_leaves_closes_the_upstream_and_cancels_nothing(served, http):
+    url, upstream = served
+
+    async def answer(call):
+        await call.open_stream({"task": upstream.task(state="working")})
+        await asyncio.Event().wait()
+
+    upstream.answer = answer
+    async with http.post(url, json=send(stream=True)) as reply:
+        await reply.content.readuntil(b"\n\n")
+        reply.close()
+    await until(lambda: not upstream.open)
+    assert len(upstream.calls) == 1
+
+
+async def test_a_slow_caller_slows_the_upstream_and_then_gets_everything(served, http):
+    url, upstream = served
+    written = []
+
+    async def answer(call):
+        await call.open_stream()
+        for index in range(1500):
+            await call.emit(text_chunk(f"{index:050000}"))
+            written.append(index)
+        await call.emit(DONE)
+        return call.stream
+
+    async def stalled():
+        before = len(written)
+        await asyncio.sleep(0.5)
+        return 0 < before == len(written)
+
+    upstream.answer = answer
+    async with http.post(url, json=send(stream=True)) as reply:
+        await until(stalled)
+        assert len(written) < 1000
+        *chunks, _ = frames((await reply.content.read()).decode())
+    assert [it["result"]["artifact"]["parts"][0]["text"] for it in chunks] == [f"{it:050000}" for it in range(1500)]
+
+
+async def test_an_event_of_many_megabytes_is_delivered(served, http):
+    url, upstream = served
+    text = "é\u2028" * 2_000_000
+    upstream.answer = lambda call: call.open_stream(text_chunk(text), DONE)
+    reply = await ask(http, url, send(stream=True))
+    assert (reply.events[0]["result"]["artifact"]["parts"][0]["text"] == text, "\u2028" in reply.text) == (True, False)
+
+
+async def test_events_before_a_bad_one_in_the_same_read_arrive(served, http):
+    url, upstream = served
+
+    def answer(call):
+        good = json.dumps(call.result({"task": upstream.task(state="working")}))
+        return web.Response(text=f"data: {good}\n\ndata: <html>\n\n", headers=SSE)
+
+    upstream.answer = answer
+    first, second = (await ask(http, url, send(stream=True))).events
+    assert (first["result"]["id"], second["error"]["code"], second["error"]["data"]["taskId"]) == ("t1", -32006, "t1")
+
+
+async def test_a_json_task_becomes_the_frames_that_it_implies(served, http):
+    url, upstream = served
+    upstream.answer = lambda call: call.result({"task": upstream.task()})
+    assert [it["result"]["kind"] for it in (await ask(http, url, send(stream=True))).events] == [
+        "task",
+        "status-update",
+    ]
+
+
+async def test_a_rest_error_is_a_status_before_the_stream_and_an_event_inside_it(served, http):
+    url, upstream = served
+    upstream.answer = lambda call: web.Response(text=f"data: {json.dumps(call.error(-32001))}\n\n", headers=SSE)
+    assert (await ask(http, f"{url}/tasks/t1:subscribe")).status == 404
+    upstream.answer = lambda call: call.open_stream({"task": upstream.task(state="working")})
+    reply = await ask(http, f"{url}/tasks/t1:subscribe")
+    assert (reply.status, "\nevent: error\n" in reply.text, reply.error["code"]) == (200, True, 502)
+
+
+@pytest.mark.parametrize(
+    ("method", "code", "state", "expected"),
+    [
+        ("tasks/resubscribe", -32602, "completed", {"result": {"kind": "status-update", "final": True}}),
+        ("SubscribeToTask", -32602, "completed", {"error": {"code": -32004}}),
+        ("SubscribeToTask", -32001, "input-required", {"result": {}}),
+        ("SendMessage", -32602, "completed", {"error": {"code": -32004}}),
+        ("SendMessage", -32602, "working", {"error": {"code": -32602}}),
+    ],
+)
+async def test_a_0_3_agents_refusal_is_explained_by_the_tasks_state(method, code, state, expected, start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        task = upstream.task(state=state)
+        upstream.answer = lambda call: call.result(task) if call.json["method"] == "tasks/get" else call.error(code)
+        url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
+        reply = await ask(http, url, send("1.0", taskId="t1") if method == "SendMessage" else rpc(method, {"id": "t1"}))
+    ((key, fields),) = expected.items()
+    assert len(reply.events) <= 1
+    assert reply.json[key].items() >= fields.items()
+
+
+async def test_a_task_that_never_settles_is_returned_as_it_is(start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        upstream.answer = lambda call: call.result(upstream.task(state="working"))
+        url = (await start_gateway({"agents": {"a": upstream.agent(timeouts={"reply": 1.5})}})).url
+        assert (await ask(http, url, send("1.0"))).result["task"]["status"]["state"] == "TASK_STATE_WORKING"
+        assert [call.json["method"] for call in upstream.calls[:2]] == ["message/send", "tasks/get"]

@@ -1,0 +1,107 @@
+import pytest
+from aiohttp import web
+
+from tests.support.processes import free_port
+from tests.support.upstream import Upstream, ask, rpc, send
+
+KEY = {"type": "bearer", "token": "upstream-key"}
+
+
+def card(*interfaces, **capabilities):
+    listed = [dict(zip(("url", "protocolVersion", "protocolBinding", "tenant"), it, strict=False)) for it in interfaces]
+    return {"name": "a", "supportedInterfaces": listed, "capabilities": capabilities}
+
+
+@pytest.mark.parametrize(
+    ("declared", "path"),
+    [
+        ("{origin}/declared?x=%2F", "/declared?x=/"),
+        ("http://0.0.0.0:1/inner", "/inner"),
+        ("http://localhost:1/inner", "/inner"),
+        ("https://elsewhere.invalid/inner", "/rpc"),
+    ],
+)
+async def test_auto_takes_the_best_interface_and_never_leaves_the_origin(declared, path, start_gateway, http):
+    async with Upstream() as upstream:
+        url = declared.format(origin=upstream.origin)
+        upstream.card = card((f"{upstream.origin}/old", "0.3"), ("x:1", "1.0", "GRPC"), (url, "1.0", "JSONRPC", "acme"))
+        gateway = await start_gateway({"agents": {"a": {"url": upstream.url}}})
+        call = send()
+        call["params"]["tenant"] = "mine"
+        assert (await ask(http, gateway.url, call)).result["kind"] == "task"
+        await ask(http, gateway.url, send())
+        first = upstream.calls[0]
+        assert (first.request.raw_path.replace("%2F", "/"), first.json["params"]["tenant"]) == (path, "acme")
+        assert len(upstream.card_fetches) == 1
+
+
+async def test_a_pinned_url_is_called_byte_for_byte(start_gateway, http):
+    async with Upstream() as upstream:
+        upstream.card = card((f"{upstream.origin}/declared", "1.0"))
+        gateway = await start_gateway({"agents": {"a": upstream.agent(url=f"{upstream.origin}/a%2Fb/./c/?k=%7e")}})
+        await ask(http, gateway.url, send())
+        assert upstream.calls[0].request.raw_path == "/a%2Fb/./c/?k=%7e"
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_the_card_is_sought_under_the_url_its_parent_and_an_origin_of_its_own(shared, start_gateway, http):
+    async with Upstream() as upstream:
+        agents = {"a": {"url": f"{upstream.origin}/agents/x/a2a"}} | ({"b": upstream.agent()} if shared else {})
+        reply = await ask(http, f"{(await start_gateway({'agents': agents})).url}/agents/a", send())
+        assert (reply.status, reply.error["data"]["delivery"]) == (502, "not_sent")
+        folders = ["/agents/x/a2a", "/agents/x"] + ([] if shared else [""])
+        expected = [f"{it}/.well-known/{name}" for it in folders for name in ("agent-card.json", "agent.json")]
+        assert [fetch.request.path for fetch in upstream.card_fetches] == expected
+
+
+async def test_an_agent_that_is_down_at_the_start_is_served_once_it_is_up(start_gateway, http):
+    port = free_port()
+    gateway = await start_gateway({"agents": {"a": {"url": f"http://127.0.0.1:{port}/rpc"}}})
+    reply = await ask(http, gateway.url, send())
+    assert (reply.status, str(port) in reply.text) == (502, False)
+    assert (await ask(http, gateway.url, send(parts=[]))).error["code"] == -32602
+    async with Upstream(
+        "0.3", port=port, card={"name": "a", "url": "http://localhost/rpc", "protocolVersion": "0.3.0"}
+    ):
+        assert "task" in (await ask(http, gateway.url, send("1.0"))).result
+
+
+async def test_an_upstream_that_refuses_our_version_has_its_card_read_again(start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        upstream.card = card((upstream.url, "1.0"))
+        upstream.answer = lambda call: call.error(-32009)
+        gateway = await start_gateway({"agents": {"a": {"url": upstream.url}}})
+        assert (await ask(http, gateway.url, send())).status == 502
+        upstream.card, upstream.answer = card((upstream.url, "0.3")), upstream.complete
+        assert (await ask(http, gateway.url, send())).status == 200
+        assert upstream.calls[-1].headers["A2A-Version"] == "0.3"
+
+
+async def test_what_the_card_does_not_offer_is_refused_here(start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        upstream.card = card((upstream.url, "0.3"), streaming=False)
+        url = (await start_gateway({"agents": {"a": {"url": upstream.url}}})).url
+        assert (await ask(http, url, rpc("GetExtendedAgentCard", {}))).error["code"] == -32004
+        assert (await ask(http, url, send(stream=True))).error["code"] == -32004
+        assert (await ask(http, url, rpc("tasks/pushNotificationConfig/list", {"id": "t"}))).error["code"] == -32003
+        assert (await ask(http, url, rpc("ListTasks", {}))).error["code"] == -32004
+        assert upstream.calls == []
+
+
+async def test_credentials_go_only_to_the_configured_origin_and_no_redirect_is_followed(start_gateway, http):
+    async with Upstream() as upstream, Upstream(card=card()) as other:
+        upstream.answer = lambda _: web.Response(status=307, headers={"Location": other.url})
+        agent = upstream.agent(credentials=KEY, card={"url": f"{other.origin}/card.json", "public": False})
+        url = (await start_gateway({"agents": {"a": agent}})).url
+        assert (await ask(http, f"{url}/.well-known/agent.json")).headers["Cache-Control"].startswith("private")
+        assert "Authorization" not in other.card_fetches[0].headers
+        reply = await ask(http, url, send())
+        assert (reply.status, "redirect" in reply.error["message"], other.calls) == (502, True, [])
+
+
+async def test_cookies_never_pass_between_callers(start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        upstream.answer = lambda call: web.json_response(upstream.complete(call), headers={"Set-Cookie": "session=one"})
+        gateway = await start_gateway({"agents": {"a": upstream.agent(url=f"http://localhost:{upstream.port}/")}})
+        replies = [await ask(http, gateway.url, send()) for _ in range(2)]
+        assert ("Set-Cookie" in replies[0].headers, "Cookie" in upstream.calls[1].headers) == (False, False)
