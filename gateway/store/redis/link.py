@@ -56,7 +56,7 @@ class Link:
         if asking:
             commands = [words for command in commands for words in (("ASKING",), command)]
         # The connection's own packer walks the words in Python first, and a batch has hundreds.
-        packed = [hiredis.pack_command(words) for words in commands]
+        packed = [hiredis.pack_command(words) for words in commands]  # type: ignore[arg-type]
         await connection.send_packed_command(packed, check_health=False)
         replies: list[Any] = []
         for _ in commands:

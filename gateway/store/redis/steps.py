@@ -19,15 +19,17 @@ from gateway.store.contract import Quota, Record, Reference, Verdict
 from gateway.store.formats import FORMAT, context_digest, encode_text, list_digest, record_digest
 from gateway.store.redis.commands import ADMIT, Command
 
-Step = tuple[tuple[bytes, ...], bytes]
 Execute = Callable[[Sequence[Command]], Awaitable[list[Any]]]
 
+# About a million hashes: 78 million records make 74 fields each, so Redis keeps them in its compact encoding.
+BUCKET_DIGITS: Final = 5
+
 _LIMIT: Final = struct.Struct(">BddH").pack
-_RECORD: Final = struct.Struct(">B12s8sd??5p").pack
-_LISTING: Final = struct.Struct(">B8sB").pack
-_ENTRY: Final = struct.Struct(">I8sI").pack
+_RECORD: Final = struct.Struct(">B12s8sH??5p").pack
+_LISTING: Final = struct.Struct(">B8s17s8sI").pack
 _REFUSAL: Final = struct.Struct(">BQ").unpack
 _LIMITS: Final[tuple[Literal["per_minute", "per_caller_per_minute"], ...]] = ("per_minute", "per_caller_per_minute")
+_STAMP: Final = slice(10, 17)
 _LENGTHS_WITH_REPLICA: Final = (14, 21)
 
 
@@ -37,15 +39,14 @@ class Keys:
     def __init__(self, prefix: str) -> None:
         self._stem = f"{prefix}:{FORMAT}:".encode()
         self.probe = self._stem + b"probe"
+        self.buckets = self._stem + b"r:"
+        self.tasks = lru_cache(maxsize=4096)(self._tasks)
         self.window = lru_cache(maxsize=1024)(self._window)
 
     def _window(self, agent: str) -> bytes:
         return b"%bw:{%b}" % (self._stem, hexlify(blake2s(encode_text(agent)).digest()[:12]))
 
-    def bucket(self, digest: bytes) -> bytes:
-        return b"%br:%.5b" % (self._stem, hexlify(digest[:3]))
-
-    def tasks(self, owner: bytes, listing: str) -> bytes:
+    def _tasks(self, owner: bytes, listing: str) -> bytes:
         return b"%bl:%b" % (self._stem, hexlify(list_digest(owner, listing)))
 
     def blob(self, key: bytes) -> bytes:
@@ -55,98 +56,101 @@ class Keys:
         return b"%bu:%d" % (self._stem, day)
 
 
-def _limit_step(keys: Keys, call: Call, quota: Quota, dependents: int) -> Step:
-    """If it refuses, the next `dependents` steps are skipped."""
-    window = keys.window(quota.agent)
-    return (window, window + hexlify(call.owner)), _LIMIT(0, quota.per_minute, quota.per_caller_per_minute, dependents)
+class _Steps:
+    """The script's keys and its packed steps, in order."""
+
+    def __init__(self, names: Keys) -> None:
+        self._names = names
+        self._keys: list[bytes] = []
+        self._packed: list[bytes] = []
+
+    def limit(self, call: Call, quota: Quota, records: int) -> None:
+        """If it refuses, the next `records` records are left alone."""
+        window = self._names.window(quota.agent)
+        self._keys += window, window + hexlify(call.owner)
+        self._packed.append(_LIMIT(0, quota.per_minute, quota.per_caller_per_minute, records))
+
+    def record(self, call: Call, reference: Reference) -> bool:
+        """Returns whether the reference belongs in a list."""
+        digest = record_digest(reference)
+        listed = reference.kind == "task" and reference.listing != ""
+        self._keys.append(self._names.buckets + hexlify(digest)[:BUCKET_DIGITS])
+        self._packed.append(_RECORD(1, digest[3:], call.owner, call.keep_days, reference.claim, listed, call.replica))
+        return listed
+
+    def listing(self, call: Call, reference: Reference, record: bytes) -> None:
+        """`record` is the owner's record of the task, or empty for the one that the step before found."""
+        task = encode_text(reference.id)
+        self._keys.append(self._names.tasks(call.owner, reference.listing))
+        self._packed.append(_LISTING(2, call.owner, record, context_digest(reference.context), len(task)) + task)
+
+    def command(self) -> Command:
+        return ADMIT.command(self._keys, b"".join(self._packed))
+
+    async def run_by_slot(self, execute: Execute) -> list[bytes]:
+        """For steps of one kind, which have as many keys each."""
+        if not self._packed:
+            return []
+        width = len(self._keys) // len(self._packed)
+        slots = [key_slot(key) for key in self._keys[::width]]
+        groups: defaultdict[int, _Steps] = defaultdict(lambda: _Steps(self._names))
+        for index, slot in enumerate(slots):
+            groups[slot]._keys += self._keys[index * width : (index + 1) * width]
+            groups[slot]._packed.append(self._packed[index])
+        results = await execute([group.command() for group in groups.values()])
+        replies = dict(zip(groups, map(iter, results), strict=True))
+        return [next(replies[slot], b"") for slot in slots]
 
 
-def _record_step(keys: Keys, call: Call, reference: Reference, listed: bool) -> Step:
-    digest = record_digest(reference)
-    step = _RECORD(1, digest[3:], call.owner, call.keep_days, reference.claim, listed, call.replica)
-    return (keys.bucket(digest),), step
+def _verdict(refusal: bytes, values: Sequence[bytes]) -> Verdict:
+    if refusal:
+        limit, microseconds = _REFUSAL(refusal)
+        return Verdict((), microseconds / 1e6, _LIMITS[limit])
+    records: list[Record | None] = []
+    for value in values:
+        records.append(Record(value[:8], value[-4:] if len(value) in _LENGTHS_WITH_REPLICA else b"") if value else None)
+    return Verdict(records)
 
 
-def _listing_step(keys: Keys, call: Call, reference: Reference, record: bytes) -> Step:
-    """An empty `record` stands for the reply of the step before."""
-    task = encode_text(reference.id)
-    entry = _ENTRY(12 + len(task), context_digest(reference.context), len(task))
-    return (keys.tasks(call.owner, reference.listing),), _LISTING(2, call.owner, len(record)) + record + entry + task
-
-
-def _is_listed(reference: Reference) -> bool:
-    return reference.kind == "task" and reference.listing != ""
-
-
-def _command(steps: Sequence[Step]) -> Command:
-    return ADMIT.command([key for keys, _ in steps for key in keys], b"".join([step for _, step in steps]))
-
-
-def _record(value: bytes) -> Record | None:
-    return Record(value[:8], value[-4:] if len(value) in _LENGTHS_WITH_REPLICA else b"") if value else None
-
-
-def _refusal(reply: bytes) -> Verdict:
-    limit, microseconds = _REFUSAL(reply)
-    return Verdict((), microseconds / 1e6, _LIMITS[limit])
-
-
-async def admit_at_once(keys: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
-    steps: list[Step] = []
-    places = []
+async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
+    steps = _Steps(names)
     for call in batch:
-        start, records = len(steps), []
-        first = start + (call.quota is not None)
-        own: list[Step] = []
-        for reference in call.references:
-            listed = _is_listed(reference)
-            records.append(first + len(own))
-            own.append(_record_step(keys, call, reference, listed))
-            if listed:
-                own.append(_listing_step(keys, call, reference, b""))
         if call.quota is not None:
-            steps.append(_limit_step(keys, call, call.quota, len(own)))
-        steps += own
-        places.append((start if call.quota is not None else None, records))
-    [replies] = await execute([_command(steps)])
-    return [
-        _refusal(replies[limit])
-        if limit is not None and replies[limit]
-        else Verdict([_record(replies[place]) for place in records])
-        for limit, records in places
-    ]
+            steps.limit(call, call.quota, len(call.references))
+        for reference in call.references:
+            if steps.record(call, reference):
+                steps.listing(call, reference, b"")
+    [replies] = await execute([steps.command()])
+    verdicts, end = [], 0
+    for call in batch:
+        refusal, start = (b"", end) if call.quota is None else (replies[end], end + 1)
+        end = start + len(call.references)
+        verdicts.append(_verdict(refusal, replies[start:end]))
+    return verdicts
 
 
-async def admit_by_slot(keys: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
+async def admit_by_slot(names: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
     """Listing is idempotent and follows every use of a task, so a retry completes a claim that failed half-way."""
-    limits = [_limit_step(keys, call, call.quota, 0) for call in batch if call.quota is not None]
-    judged = iter(await _run_by_slot(execute, limits))
-    refusals = [next(judged) if call.quota is not None else b"" for call in batch]
+    limits, records, listings = _Steps(names), _Steps(names), _Steps(names)
+    for call in batch:
+        if call.quota is not None:
+            limits.limit(call, call.quota, 0)
+    judged = iter(await limits.run_by_slot(execute))
+    refusals = [b"" if call.quota is None else next(judged) for call in batch]
     uses = [
-        (call, reference)
+        (call, reference, records.record(call, reference))
         for call, refusal in zip(batch, refusals, strict=True)
         if not refusal
         for reference in call.references
     ]
-    values = await _run_by_slot(execute, [_record_step(keys, call, use, _is_listed(use)) for call, use in uses])
-    listings = [
-        _listing_step(keys, call, reference, value)
-        for (call, reference), value in zip(uses, values, strict=True)
-        if _is_listed(reference) and value.startswith(call.owner)
-    ]
-    await _run_by_slot(execute, listings)
-    records = map(_record, values)
+    values = await records.run_by_slot(execute)
+    # Nodes stamp their claims side by side, and a list takes entries fastest in order.
+    for (call, reference, listed), value in sorted(zip(uses, values, strict=True), key=lambda use: use[1][_STAMP]):
+        if listed and len(value) >= _STAMP.stop and value.startswith(call.owner):
+            listings.listing(call, reference, value)
+    await listings.run_by_slot(execute)
+    found = iter(values)
     return [
-        _refusal(refusal) if refusal else Verdict([next(records) for _ in call.references])
+        _verdict(refusal, () if refusal else [next(found) for _ in call.references])
         for call, refusal in zip(batch, refusals, strict=True)
     ]
-
-
-async def _run_by_slot(execute: Execute, steps: Sequence[Step]) -> list[bytes]:
-    slots = [key_slot(keys[0]) for keys, _ in steps]
-    groups: defaultdict[int, list[Step]] = defaultdict(list)
-    for slot, step in zip(slots, steps, strict=True):
-        groups[slot].append(step)
-    results = await execute([_command(group) for group in groups.values()])
-    replies = dict(zip(groups, map(iter, results), strict=True))
-    return [next(replies[slot]) for slot in slots]

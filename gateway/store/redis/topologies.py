@@ -69,7 +69,7 @@ class SentinelSet(Standalone):
         self._linked: Address | None = None
 
     async def locate(self) -> None:
-        with contextlib.suppress(RedisError):
+        with contextlib.suppress(RedisError, OSError):
             self._master = Address(*await self._sentinels.discover_master(self._name))
 
     async def execute(self, commands: Sequence[Command]) -> list[Any]:

@@ -6,6 +6,8 @@ local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local today = math.floor(clock[1] / 86400)
 
+local kept_day, kept_until
 local function keep_through(key, day)
-  call('EXPIREAT', key, format('%d', (day + 1) * 86400))
+  if day ~= kept_day then kept_day, kept_until = day, format('%d', (day + 1) * 86400) end
+  call('EXPIREAT', key, kept_until)
 end

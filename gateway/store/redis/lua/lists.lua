@@ -39,14 +39,15 @@ local function save_head(list)
   if last_day > list.last_day then keep_through(list.key, last_day) end
 end
 
--- Puts `entries` in the place of `chunk`, cut into chunks again if they have outgrown one.
-local function replace_chunk(list, chunk, entries)
+-- Puts `entries` in the place of `chunk`, cut into chunks again if they are longer than `room`.
+-- Only the newest chunk is cut as soon as it is full: an older one would shed a tiny chunk for every late arrival.
+local function replace_chunk(list, chunk, entries, room)
   if entries == chunk then return end
   local start, at, previous, kept = 1, 1, nil, false
   local function add(piece)
     if piece == chunk then kept = true else call('ZADD', list.key, format('%d', first_stamp(piece)), piece) end
   end
-  while #entries - start >= CHUNK_BYTES and at < #entries do
+  while #entries > room and #entries - start >= CHUNK_BYTES and at < #entries do
     local stamp, _, id_bytes, id_at = unpack_from(ENTRY_HEAD, entries, at)
     if id_at + id_bytes - start > CHUNK_BYTES and at > start and stamp ~= previous then
       add(sub(entries, start, at - 1))
@@ -89,7 +90,7 @@ local function purge_chunk(list, chunk)
     at = id_at + id_bytes
   end
   local entries = concat(kept)
-  replace_chunk(list, chunk, entries)
+  replace_chunk(list, chunk, entries, #entries)
   return entries
 end
 
@@ -114,10 +115,10 @@ local function list_entries(key, entries)
       tail = {merge_entry(list, concat(tail), entry)}
     else
       local chunk = call('ZREVRANGEBYSCORE', key, format('%d', stamp), '-inf', 'LIMIT', '0', '1')[1] or ''
-      replace_chunk(list, chunk, merge_entry(list, chunk, entry))
+      replace_chunk(list, chunk, merge_entry(list, chunk, entry), 2 * CHUNK_BYTES)
     end
   end
-  replace_chunk(list, list.tail, concat(tail))
+  replace_chunk(list, list.tail, concat(tail), CHUNK_BYTES)
   if list.expired > 0 then sweep_list(list, #entries) end
   save_head(list)
 end

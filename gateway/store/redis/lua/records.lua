@@ -1,7 +1,7 @@
 -- Ownership records, as the fields of small hashes.
 -- A value is the owner (8 bytes) and the last day (2), then the stamp of a listed task (7) and the replica (4), if any.
 -- The field with the empty name holds the day of the hash's next sweep, and the last day of the hash itself.
-local SWEEP_DAYS, LAST_DAY = 3, 65535
+local SWEEP_DAYS = 3
 local next_stamp = now
 
 local function sweep_bucket(key)
@@ -17,7 +17,7 @@ local function write_record(key, field, value, last_day, upkeep)
   local due = sweep_day <= today
   if not due and last_day <= bucket_day then return call('HSET', key, field, value) end
   if due then sweep_day = today + SWEEP_DAYS end
-  call('HSET', key, '', pack('>HH', sweep_day, math.max(last_day, bucket_day)), field, value)
+  call('HSET', key, '', pack('>HH', sweep_day, last_day > bucket_day and last_day or bucket_day), field, value)
   if last_day > bucket_day then keep_through(key, last_day) end
   if due then sweep_bucket(key) end
 end
@@ -37,7 +37,7 @@ local function use_record(key, field, owner, keep_days, claim, listed, replica)
     rest, next_stamp = pack('>I7', next_stamp), next_stamp + 1
   end
   if claim and (#rest == 0 or #rest == 7) then rest = rest .. replica end
-  if last_day < today + keep_days then last_day = math.min(today + keep_days, LAST_DAY) end
+  if last_day < today + keep_days then last_day = today + keep_days end
   local used = pack('>c8Hc0', owner, last_day, rest)
   if used ~= value then write_record(key, field, used, last_day, found[2]) end
   return used
