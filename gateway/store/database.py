@@ -33,11 +33,13 @@ _SCHEMA: Final = (
     """CREATE TABLE totals (
         list BLOB, last_day INTEGER, tasks INTEGER NOT NULL, PRIMARY KEY (list, last_day)) WITHOUT ROWID""",
     """CREATE TRIGGER task_added AFTER INSERT ON tasks BEGIN
-        INSERT INTO totals VALUES (new.list, new.last_day, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+        INSERT INTO totals VALUES (new.list, new.last_day, 1)
+            ON CONFLICT (list, last_day) DO UPDATE SET tasks = tasks + 1;
         END""",
     """CREATE TRIGGER task_refreshed AFTER UPDATE ON tasks BEGIN
         UPDATE totals SET tasks = tasks - 1 WHERE list = old.list AND last_day = old.last_day;
-        INSERT INTO totals VALUES (new.list, new.last_day, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+        INSERT INTO totals VALUES (new.list, new.last_day, 1)
+            ON CONFLICT (list, last_day) DO UPDATE SET tasks = tasks + 1;
         END""",
     "CREATE TABLE stamps (latest INTEGER NOT NULL)",
     "INSERT INTO stamps VALUES (0)",
@@ -48,8 +50,8 @@ _SCHEMA: Final = (
     f"PRAGMA user_version = {FORMAT}",
 )
 _EXPIRING: Final = {"records": "digest", "tasks": "list, stamp", "totals": "list, last_day", "blobs": "key"}
-_LIST_TASKS: Final = """INSERT INTO tasks VALUES {} ON CONFLICT DO UPDATE
-    SET last_day = excluded.last_day, context = iif(context = zeroblob(8), excluded.context, context)
+_LIST_TASKS: Final = """INSERT INTO tasks VALUES {} ON CONFLICT (list, stamp) DO UPDATE
+    SET last_day = excluded.last_day, context = CASE context WHEN zeroblob(8) THEN excluded.context ELSE context END
     WHERE last_day < excluded.last_day OR (context = zeroblob(8) AND context != excluded.context)"""
 
 
@@ -88,7 +90,14 @@ class Database:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        self._sql.execute("PRAGMA synchronous = NORMAL")
+        # Digests scatter the writes over the file, so a larger cache and rarer checkpoints halve the system's work.
+        for setting in (
+            "synchronous = NORMAL",
+            "temp_store = MEMORY",
+            "cache_size = -16000",
+            "wal_autocheckpoint = 8000",
+        ):
+            self._sql.execute(f"PRAGMA {setting}")
 
     def close(self) -> None:
         self._sql.close()
@@ -186,7 +195,7 @@ class Database:
                 known.add(key)
                 rows.append((today, *key, *usage))
             self._sql.executemany(
-                """INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+                """INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (day, client, agent, dialect) DO UPDATE
                 SET calls = calls + excluded.calls, refusals = refusals + excluded.refusals,
                     last_seen = max(last_seen, excluded.last_seen)""",
                 rows,

@@ -24,6 +24,15 @@ async def test_every_key_expires_by_itself(opened, redis_server):
     assert days == {b"w": 0, b"r": 5, b"l": 5, b"b": 2, b"u": 29}
 
 
+async def test_a_record_is_written_at_most_once_a_day(opened, redis_server, clock):
+    store, writes = await opened({"url": redis_server.url}), []
+    for days in (0, 0, 1, 0):
+        clock.advance(1, days)
+        await store.admit(ANN, None, tasks([1]), 30)
+        writes.append(int(re.search(rb"rdb_changes_since_last_save:(\d+)", ask(redis_server, "INFO"))[1]))
+    assert 0 < writes[0] == writes[1] < writes[2] == writes[3]
+
+
 async def test_a_write_sweeps_expired_records_from_its_hash(opened, redis_server, clock):
     seen = {}
     for number in itertools.count():

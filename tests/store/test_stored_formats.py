@@ -66,11 +66,13 @@ CREATE TABLE usage ( day INTEGER, client TEXT, agent TEXT, dialect TEXT, calls I
 INSERT INTO "usage" VALUES(47482,'app','revenue','0.3',7,2,4102488000.5);
 CREATE INDEX tasks_by_context ON tasks (list, context);
 CREATE TRIGGER task_added AFTER INSERT ON tasks BEGIN
-    INSERT INTO totals VALUES (new.list, new.last_day, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+    INSERT INTO totals VALUES (new.list, new.last_day, 1)
+        ON CONFLICT (list, last_day) DO UPDATE SET tasks = tasks + 1;
     END;
 CREATE TRIGGER task_refreshed AFTER UPDATE ON tasks BEGIN
     UPDATE totals SET tasks = tasks - 1 WHERE list = old.list AND last_day = old.last_day;
-    INSERT INTO totals VALUES (new.list, new.last_day, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+    INSERT INTO totals VALUES (new.list, new.last_day, 1)
+        ON CONFLICT (list, last_day) DO UPDATE SET tasks = tasks + 1;
     END;
 """
 
