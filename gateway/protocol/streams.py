@@ -4,6 +4,7 @@ A 1.0 stream opens with a Task and ends when the task does. A 0.3 stream holds a
 that is `final`. No outcome is ever invented: a stream that ends without one is an error.
 """
 
+from typing import Literal
 from zlib import crc32
 
 from gateway.protocol import model
@@ -35,6 +36,7 @@ class StreamRules:
         "_to_0_3",
         "_upstream_0_3",
         "done",
+        "may_need_task",
     )
 
     def __init__(
@@ -44,6 +46,7 @@ class StreamRules:
         self._to_0_3 = caller.major == 0
         self._upstream_0_3 = upstream.major == 0
         self._subscription = subscription
+        self.may_need_task = subscription and not self._to_0_3
         self._fresh = not subscription and not continued
         self._lost = lost
         self._last: Json | None = None  # the ids and status of the task as the caller knows it
@@ -54,7 +57,7 @@ class StreamRules:
     def needs_task(self, event: Event) -> bool:
         """Whether the task must be fetched and given to `take_task` before this event is fed."""
         kind, body = event
-        if self._to_0_3 or not self._subscription or kind in ("task", "message"):
+        if not self.may_need_task or kind in ("task", "message"):
             return False
         if self._last is None:
             return True
@@ -90,7 +93,9 @@ class StreamRules:
             if not self._to_0_3:
                 events.insert(0, ("task", self._last.copy()))
         if kind == "artifactUpdate":
-            self._artifact(body)
+            append = body.get("append", False)
+            if self._note(body["artifact"], append) == "new" and append and self._fresh:
+                body["append"] = False  # the SDKs drop a chunk that appends to nothing
         else:
             self._last["status"] = body["status"]
             state = body["status"]["state"]
@@ -129,24 +134,18 @@ class StreamRules:
                 events[-1][1]["metadata"] = task["metadata"]
         return events
 
-    def _artifact(self, update: Json) -> None:
-        artifact, append = update["artifact"], update.get("append", False)
-        known = self._artifacts
-        if append and self._fresh and hash(artifact["artifactId"]) not in known and len(known) < _MAX_ARTIFACTS:
-            append = update["append"] = False  # the SDKs drop a chunk that appends to nothing
-        self._note(artifact, append=append)
-
-    def _note(self, artifact: Json, *, append: bool) -> bool:
-        """Record what the caller now holds of an artifact, and say whether that changed."""
+    def _note(self, artifact: Json, append: bool) -> Literal["new", "changed", ""]:
+        """Record what the caller now holds of an artifact. Past the bound, every other artifact counts as changed."""
         key = hash(artifact["artifactId"])
         before = self._artifacts.get(key)
+        if before is None and len(self._artifacts) >= _MAX_ARTIFACTS:
+            return "changed"
         checksum = before if append and before else 0
         if self._to_0_3:
             for part in artifact["parts"]:
                 checksum = crc32(part["text"].encode() if "text" in part else write(part), checksum)
-        if before is not None or len(self._artifacts) < _MAX_ARTIFACTS:
-            self._artifacts[key] = checksum
-        return checksum != before
+        self._artifacts[key] = checksum
+        return "new" if before is None else "changed" if checksum != before else ""
 
 
 def _final(task: Json, final: bool) -> Event:

@@ -8,10 +8,10 @@ from time import monotonic
 from aiohttp import web
 
 from gateway.protocol import jsontext, sse
-from gateway.protocol.bindings.binding import EVENT_STREAM
+from gateway.protocol.bindings.binding import EVENT_STREAM, Envelope
 from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.protocol.operations import STREAMS
+from gateway.protocol.operations import STREAMS, Operation
 from gateway.proxy.exchange import Exchange
 
 STALLED_UPLOAD = GatewayError(
@@ -154,14 +154,21 @@ def _commented(task: asyncio.Task[None]) -> None:
         task.exception()  # a caller that has left is the call's own task's to notice
 
 
+def _refuses_in_a_frame(envelope: Envelope) -> bool:
+    """Clients of a streaming call may read nothing but frames; the 0.3 SDK loses the code of a JSON error.
+
+    1.0's conformance kit, though, takes any stream for a subscription that was granted.
+    """
+    return envelope.operation in STREAMS and not (envelope.dialect.major and envelope.operation is Operation.SUBSCRIBE)
+
+
 async def refuse(exchange: Exchange, error: GatewayError, resource_metadata: str) -> None:
     """Tell the caller of `error`, in its binding: inside the stream if one has begun."""
     envelope, request = exchange.envelope, exchange.request
     if exchange.unread:
         await _peek(exchange)
     status, body = envelope.error(error, exchange.call.request_id)
-    # The 0.3 SDK loses the code of a JSON error to a streaming call.
-    if exchange.response is not None or (status == 200 and envelope.operation in STREAMS):
+    if exchange.response is not None or (status == 200 and _refuses_in_a_frame(envelope)):
         await write(exchange, envelope.error_frame(body))
         await end(exchange)
         return

@@ -191,7 +191,7 @@ class Link:
             refusal = refusals.read_refusal(reply, body, self._headers, personal=self.agent.credential.personal)
             assert refusal
             raise refusal
-        if operation is Operation.DELETE_PUSH and reply.status < 300 and not body:
+        if not body and operation is Operation.DELETE_PUSH and reply.status < 300:
             return {}
         await exchange.weigh(body, limits.store_seconds)
         return await exchange.work(self.decode, operation, body, reply)

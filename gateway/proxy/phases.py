@@ -25,6 +25,8 @@ from gateway.proxy.streaming import Stream
 from gateway.store.contract import Store
 from gateway.telemetry.metrics import Metrics
 
+_NEVER_LIMITED = frozenset({Operation.CANCEL})
+
 
 def no_such_agent() -> GatewayError:
     return GatewayError(Problem.NOT_FOUND, "There is no such agent. `GET /agents` lists those that you may use.")
@@ -61,7 +63,7 @@ class Proxy:
         params = await _decode(link, operation, params)
 
         slots: list[Hashable] = []
-        limited = operation is not Operation.CANCEL
+        limited = operation not in _NEVER_LIMITED
         ownership = Ownership(self.store, link) if agent.recorded else None
         try:
             if limited and agent.capped:
@@ -102,8 +104,8 @@ class Proxy:
             finally:
                 self.metrics.stream_closed(link.agent.name)
             return
-        if operation is Operation.SEND:
-            body = await exchange.work(_encode, exchange, operation, await sends.send(conversation, params))
+        if operation in SENDS:
+            body = await exchange.work(_encode, exchange, operation, await sends.send(conversation, operation, params))
         elif operation is Operation.EXTENDED_CARD:
             body = exchange.envelope.result(await self._extended_card(link, params))
         else:
@@ -138,7 +140,7 @@ class Proxy:
 
 def _open(exchange: Exchange, body: Buffer) -> tuple[Operation, Any]:
     operation, params = exchange.envelope.open(body, exchange.limits.nesting)
-    exchange.call.method = operation.value
+    exchange.call.method = operation
     return operation, params
 
 

@@ -17,9 +17,9 @@ def _needs_1_0_manners(conversation: Conversation) -> bool:
     return conversation.link.exchange.envelope.dialect.major > conversation.link.endpoint.dialect.major
 
 
-async def send(conversation: Conversation, params: Json) -> Event:
+async def send(conversation: Conversation, operation: Operation, params: Json) -> Event:
     try:
-        event: Event = await conversation.link.call(Operation.SEND, params)
+        event: Event = await conversation.link.call(operation, params)
     except AgentError as error:
         raise await clarify(conversation, error) from None
     if event[0] not in ("task", "message"):

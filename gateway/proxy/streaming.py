@@ -94,7 +94,7 @@ class Stream:
                     event = link.decode(operation, data, reply)
                 if conversation.receive(event):
                     await conversation.settle()
-                if rules.needs_task(event):
+                if rules.may_need_task and rules.needs_task(event):
                     await self._fetch_for_rules()
                 if large:
                     await exchange.work(self._frame, rules.feed(event))

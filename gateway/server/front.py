@@ -15,7 +15,7 @@ from gateway.proxy import downstream
 from gateway.proxy.exchange import Exchange, Exchanges
 from gateway.proxy.ownership import store_down
 from gateway.server.negotiation import negotiate
-from gateway.server.routes import Kind, Route
+from gateway.server.routes import CALL, Route
 from gateway.server.site import Site
 from gateway.store.contract import StoreDown
 from gateway.telemetry.call import Call, Outcome
@@ -48,7 +48,7 @@ class Front:
         envelope, bad_version = negotiate(request, route)
         call = self._start(site, request, route)
         call.dialect = envelope.dialect.version
-        if route.kind is Kind.JSONRPC or route.kind is Kind.REST:
+        if route.kind is CALL:
             call.binding, call.method = envelope.binding, envelope.operation or ""
         exchange = Exchange(self._exchanges, site.config.limits, request, call, envelope)
         try:

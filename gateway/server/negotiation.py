@@ -15,7 +15,7 @@ def negotiate(request: web.BaseRequest, route: Route) -> tuple[Envelope, Gateway
     written = request.headers.get("A2A-Version", "").strip()
     if not written and "?" in request.raw_path:
         written = next((value for name, value in request.query.items() if name.lower() == "a2a-version"), "")
-    asked = dialect_of(written) if written else None
+    asked = (DIALECTS.get(written) or dialect_of(written)) if written else None
     complaint = ""
     if written and not asked:
         complaint = f"A2A-Version {written[:40]!r} is not supported. Send one of: {', '.join(DIALECTS)}."

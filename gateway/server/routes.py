@@ -20,13 +20,15 @@ _READ = ("GET", "HEAD")
 
 
 class Kind(Enum):
-    JSONRPC = auto()
-    REST = auto()
+    CALL = auto()
     CARD = auto()
     AGENTS = auto()
     PUSH = auto()
     METADATA = auto()
     NOTHING = auto()
+
+
+CALL = Kind.CALL  # an enum's attribute is slow to look up, and every call does
 
 
 class Route(NamedTuple):
@@ -84,10 +86,10 @@ def _only(kind: Kind, method: str, methods: tuple[str, ...]) -> Route:
 
 def _under_agent(method: str, tail: str) -> Route | None:
     if call := _JSONRPC.fullmatch(tail):
-        return _only(Kind.JSONRPC, method, ("POST",))._replace(pinned=DIALECTS.get(call[1]))
+        return _only(Kind.CALL, method, ("POST",))._replace(pinned=DIALECTS.get(call[1]))
     if _CARD.fullmatch(tail):
         return _only(Kind.CARD, method, _READ)
     under_v1 = tail.startswith("/v1/")
     if match := match_path(method, tail[3:] if under_v1 else tail):
-        return Route(Kind.REST, match.allowed, rest=match, under_v1=under_v1)
+        return Route(Kind.CALL, match.allowed, rest=match, under_v1=under_v1)
     return None

@@ -12,7 +12,7 @@ from gateway.proxy.exchange import Exchange
 from gateway.proxy.phases import Proxy, no_such_agent
 from gateway.server.addresses import Addresses
 from gateway.server.cors import admit_origin
-from gateway.server.routes import Kind, Route, Router
+from gateway.server.routes import CALL, Kind, Route, Router
 
 
 class Site:
@@ -30,9 +30,9 @@ class Site:
         if route.allowed:
             exchange.headers["Allow"] = ", ".join(route.allowed)
             raise GatewayError(Problem.METHOD_NOT_ALLOWED, f"This URL takes {' or '.join(route.allowed)}.")
+        if route.kind is CALL:
+            return await proxy.serve(exchange, route.agent, route.agent_id, bad_version)
         match route.kind:
-            case Kind.JSONRPC | Kind.REST:
-                return await proxy.serve(exchange, route.agent, route.agent_id, bad_version)
             case Kind.CARD:
                 exchange.call.method = "GetAgentCard"
                 if route.agent is None:

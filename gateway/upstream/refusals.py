@@ -44,14 +44,17 @@ def explanation(body: jsontext.Buffer, sent: Mapping[str, str]) -> str:
         value = jsontext.parse(body[: 1 << 16], 20)
     except jsontext.BadJson:
         value = "" if body.lstrip()[:1] in (b"<", b"{") else body[: 1 << 16].decode(errors="replace")
+    code = ""
     while type(value) is dict:
+        code = f"{value['code']}: " if type(value.get("code")) is str else code
         found = [value[key] for key in _EXPLAINING_KEYS if type(value.get(key)) in (str, dict)]
         value = max(found, key=lambda it: len(it) if type(it) is str else 1 << 20, default="")
-    said = value if type(value) is str else ""
+    said = code + value if type(value) is str else ""
     for header in sent.values():
         if len(secret := header.rpartition(" ")[2]) >= _SHORTEST_SECRET:
             said = said.replace(secret, "[hidden]")
-    return " ".join(said.split())[:500]
+    said = " ".join(said.split())[:500].rstrip(":")
+    return said if said.endswith((".", "!", "?")) or not said else f"{said}."
 
 
 def _seconds(retry_after: str) -> float:

@@ -137,7 +137,7 @@ async def test_a_0_3_agents_refusal_is_explained_by_the_tasks_state(method, code
         url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
         reply = await ask(http, url, send("1.0", taskId="t1") if method == "SendMessage" else rpc(method, {"id": "t1"}))
     ((key, fields),) = expected.items()
-    assert len(reply.events) <= 1
+    assert len(reply.events) == ("result" in expected)
     assert reply.json[key].items() >= fields.items()
 
 

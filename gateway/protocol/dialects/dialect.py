@@ -23,7 +23,7 @@ from gateway.protocol.dialects.shapes import (
 )
 from gateway.protocol.losses import Loss
 from gateway.protocol.model import Event, Json
-from gateway.protocol.operations import Operation
+from gateway.protocol.operations import EVENTS, Operation
 
 ObjectReader = Callable[[Any, Reading], Json]
 
@@ -96,6 +96,7 @@ class Dialect(ABC):
     extensions_header: ClassVar[str]
     methods: ClassVar[dict[Operation, str]]
     waits_by_default: ClassVar[bool] = True
+    bare_push_results: ClassVar[bool] = False  # a list is an array, and a deletion null
 
     def __init__(self, part: Reader, push_params: dict[Operation, ObjectReader]) -> None:
         self.operations = {name: operation for operation, name in self.methods.items()}
@@ -146,9 +147,9 @@ class Dialect(ABC):
 
     def decode_result(self, operation: Operation, value: Any, reading: Reading) -> Any:
         """An agent's result: an `Event` for sends and subscriptions, else an object. Raises `Unreadable`."""
+        if operation in EVENTS:
+            return self.decode_event(value, reading)
         match operation:
-            case Operation.SEND | Operation.STREAM | Operation.SUBSCRIBE:
-                return self.decode_event(value, reading)
             case Operation.GET_TASK | Operation.CANCEL:
                 kind, task = self.decode_event(value, reading)
                 if kind != "task":
@@ -167,9 +168,9 @@ class Dialect(ABC):
 
     def encode_result(self, operation: Operation, result: Any, lost: list[str]) -> Any:
         """Any result but a card, which needs `encode_card`."""
+        if operation in EVENTS:
+            return self.encode_event(result, lost)
         match operation:
-            case Operation.SEND | Operation.STREAM | Operation.SUBSCRIBE:
-                return self.encode_event(result, lost)
             case Operation.GET_TASK | Operation.CANCEL:
                 return self.encode_task(result, lost)
             case Operation.LIST_TASKS:
@@ -177,9 +178,10 @@ class Dialect(ABC):
             case Operation.CREATE_PUSH | Operation.GET_PUSH:
                 return self.encode_push_config(result, lost)
             case Operation.LIST_PUSH:
-                return {**result, "configs": [self.encode_push_config(config, lost) for config in result["configs"]]}
+                configs = [self.encode_push_config(config, lost) for config in result["configs"]]
+                return configs if self.bare_push_results else {**result, "configs": configs}
             case _:
-                return {}
+                return None if self.bare_push_results else {}
 
     @abstractmethod
     def decode_push_config(self, value: Any, reading: Reading) -> Json: ...

@@ -127,7 +127,9 @@ class Objects:
 
     def event(self, value: Any, reading: Reading) -> Event:
         """A task, message or update: named by its `kind`, in a wrapper, or bare."""
-        kind = _lookup(_KINDS, mapping(value, reading).get("kind"))
+        if type(value) is not dict:
+            raise Unreadable("must be an object")
+        kind = _lookup(_KINDS, value["kind"]) if "kind" in value else None
         if kind is None:
             kind, value = _unwrap(value)
         return kind, self._events[kind](value, reading)
@@ -137,9 +139,9 @@ def _unwrap(value: Json) -> tuple[EventKind, Json]:
     if "status" in value:
         is_task = not value.keys().isdisjoint(("id", "artifacts", "history"))
         return "task" if is_task else "statusUpdate", value
-    for key, inner in value.items():
-        if type(inner) is dict and (kind := _lookup(_KINDS, key)):
-            return kind, inner
+    for key in value:
+        if type(value[key]) is dict and (kind := _KINDS.get(key) or _KINDS.get(fold(key))):
+            return kind, value[key]
     if "artifact" in value:
         return "artifactUpdate", value
     if "parts" in value or "role" in value:

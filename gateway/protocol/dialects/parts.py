@@ -15,7 +15,6 @@ CARRIER = "a2a-gateway"
 WRAPPED = "data_part_compat"  # the official SDKs' own mark
 _CARRIED = ("mediaType", "filename")
 _CONTENTS = ("text", "raw", "url", "data")
-_KINDS = {"text": "text", "raw": "file", "url": "file", "data": "data"}
 
 _DESCRIPTION = {"filename": text, "mediaType": text}
 _file = shape(
@@ -47,14 +46,18 @@ def decode_part(value: Any, reading: Reading) -> Json:
     if "file" in part:
         _flatten_file(part, reading)
 
-    contents = [name for name in _CONTENTS if name in part]
+    contents = ("text" in part) + ("raw" in part) + ("url" in part) + ("data" in part)
     if not contents and null_data:
         part["data"] = None
-    elif len(contents) != 1:
-        _choose_content(part, contents, reading)
-    elif reading.strict and kind and kind != _KINDS[contents[0]]:
-        raise Unreadable(f'must be "{_KINDS[contents[0]]}" for this content', "kind")
+    elif contents != 1:
+        _choose_content(part, reading)
+    elif kind and reading.strict and kind != (fitting := _kind_of(part)):
+        raise Unreadable(f'must be "{fitting}" for this content', "kind")
     return part
+
+
+def _kind_of(part: Json) -> str:
+    return "text" if "text" in part else "data" if "data" in part else "file"
 
 
 def _flatten_file(part: Json, reading: Reading) -> None:
@@ -69,7 +72,8 @@ def _flatten_file(part: Json, reading: Reading) -> None:
         part["file"] = file
 
 
-def _choose_content(part: Json, contents: list[str], reading: Reading) -> None:
+def _choose_content(part: Json, reading: Reading) -> None:
+    contents = [name for name in _CONTENTS if name in part]
     if reading.strict:
         raise Unreadable(f"must hold exactly one text, file or data, not {len(contents)}")
     filled = [name for name in contents if part[name] != ""]

@@ -95,7 +95,7 @@ def nothing(value: Any, reading: Reading) -> None:
     """For a field that the model has no use for."""
 
 
-def _give_up(error: Unreadable, step: str, reading: Reading) -> None:
+def _give_up(error: Unreadable, reading: Reading, step: str) -> None:
     if reading.strict:
         error.path.insert(0, step)
         raise error
@@ -106,15 +106,14 @@ def many(reader: Reader) -> Reader:
     def read(values: Any, reading: Reading) -> list[Any]:
         if type(values) is not list:
             raise Unreadable("must be an array")
-        items = []
-        for index, value in enumerate(values):
+        items, index = [], -1
+        for value in values:
+            index += 1
             try:
-                item = reader(value, reading)
-            except Unreadable as error:
-                _give_up(error, f"[{index}]", reading)
-            else:
-                if item is not None:
+                if (item := reader(value, reading)) is not None:
                     items.append(item)
+            except Unreadable as error:
+                _give_up(error, reading, f"[{index}]")
         return items
 
     return read
@@ -135,42 +134,47 @@ def shape(
     A caller must send each `required` field; for an agent that does not, its function gives the value.
     """
     readers = {**dict.fromkeys(("kind", *ignored), nothing), **fields}
-    as_is = {name: _AS_IS[reader] for name, reader in fields.items() if reader in _AS_IS}.get
+    as_is = {name: _AS_IS[reader] for name, reader in fields.items() if reader in _AS_IS}
     names = {fold(name): name for name in readers} | {fold(alias): name for alias, name in (aliases or {}).items()}
-    needed = tuple((required or {}).items())
+    needed = required or {}
 
-    def read(value: Any, reading: Reading) -> Json:
+    def respell(value: Json, key: str, reading: Reading) -> Json:
+        """Take out a key that is not a field's own name. Returns the field that it stands for, if that is news."""
+        folded = fold(key)
+        if name := names.get(folded):
+            item = value.pop(key)
+            return {} if name in value else {name: item}
+        if (not reading.keep or (reading.strict and folded in _GUARDED)) and value.pop(key) is not None:
+            lose(reading.lost, Loss.UNKNOWN_FIELD)
+        return {}
+
+    def read(value: Any, reading: Reading, whole: bool = True) -> Json:
         if type(value) is not dict:
             raise Unreadable("must be an object")
-        for key, item in [*value.items()]:
-            if type(item) is as_is(key) and item != "":
+        odd = []  # the keys to take out, which cannot be done during the walk
+        for key in value:
+            item = value[key]
+            if key in as_is and type(item) is as_is[key] and item:
                 continue
-            reader = readers.get(key)
-            if reader is None:
-                folded = fold(key)
-                name = names.get(folded)
-                if name is None:
-                    if not reading.keep or (reading.strict and folded in _GUARDED):
-                        del value[key]
-                        if item is not None:
-                            lose(reading.lost, Loss.UNKNOWN_FIELD)
-                    continue
-                del value[key]
-                if name in value:
-                    continue
-                key, reader = name, readers[name]
             try:
-                if item is not None and (item := reader(item, reading)) is not None:
+                if item is not None and key in readers and (item := readers[key](item, reading)) is not None:
                     value[key] = item
                     continue
             except Unreadable as error:
-                _give_up(error, key, reading)
-            value.pop(key, None)
-        for name, fill in needed:
-            if name not in value:
+                _give_up(error, reading, key)
+            odd.append(key)
+        if odd:
+            for key in odd:
+                if key in readers:
+                    del value[key]
+            for key in odd:
+                if key not in readers and (field := respell(value, key, reading)):
+                    value |= read(field, reading, False)
+        for name in needed:
+            if name not in value and whole:
                 if reading.strict:
                     raise Unreadable("is required", name)
-                value[name] = fill()
+                value[name] = needed[name]()
         return value
 
     return read

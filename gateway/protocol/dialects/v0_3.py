@@ -33,22 +33,27 @@ def _config_params(*required: str) -> ObjectReader:
     return rename
 
 
-def _part(part: Json) -> Json:
-    if "raw" in part or "url" in part:
-        part = parts.nest_file(part, "bytes", "uri")
-        part["kind"] = "file"
-    else:
-        part = parts.carry(part)
-        part["kind"] = "text" if "text" in part else "data"
-    return part
+def _parts(originals: list[Json]) -> list[Json]:
+    written = []
+    for part in originals:
+        if "raw" in part or "url" in part:
+            part = parts.nest_file(part, "bytes", "uri")
+            part["kind"] = "file"
+        else:
+            part = parts.carry(part)
+            part["kind"] = "text" if "text" in part else "data"
+        written.append(part)
+    return written
 
 
 def _message(message: Json) -> Json:
-    return {**message, "kind": "message", "role": ROLES_0_3[message["role"]], "parts": [*map(_part, message["parts"])]}
+    return {**message, "kind": "message", "role": ROLES_0_3[message["role"]], "parts": _parts(message["parts"])}
 
 
 def _artifact(artifact: Json) -> Json:
-    return {**artifact, "parts": [*map(_part, artifact["parts"])]}
+    artifact = artifact.copy()
+    artifact["parts"] = _parts(artifact["parts"])
+    return artifact
 
 
 def _status(status: Json) -> Json:
@@ -61,6 +66,7 @@ def _status(status: Json) -> Json:
 class Dialect03(UpstreamDialect):
     version = spelling = "0.3"
     major = 0
+    bare_push_results = True
     card_version: ClassVar = "0.3.0"
     extensions_header = "X-A2A-Extensions"
     methods: ClassVar = {
@@ -108,12 +114,6 @@ class Dialect03(UpstreamDialect):
             configuration["pushNotificationConfig"] = webhook
         return configuration
 
-    def encode_result(self, operation: Operation, result: Any, lost: list[str]) -> Any:
-        if operation is Operation.DELETE_PUSH:
-            return None
-        encoded = super().encode_result(operation, result, lost)
-        return encoded["configs"] if operation is Operation.LIST_PUSH else encoded
-
     def encode_task(self, task: Json, lost: list[str]) -> Json:
         task = {"kind": "task", "id": "", "contextId": "", **task, "status": _status(task["status"])}
         if "artifacts" in task:
@@ -125,7 +125,9 @@ class Dialect03(UpstreamDialect):
     def encode_event(self, event: Event, lost: list[str]) -> Json:
         kind, body = event
         if kind == "artifactUpdate":
-            return {**body, "kind": KINDS_0_3[kind], "artifact": _artifact(body["artifact"])}
+            body = body.copy()
+            body["kind"], body["artifact"] = KINDS_0_3[kind], _artifact(body["artifact"])
+            return body
         if kind == "statusUpdate":
             return {"final": False, **body, "kind": KINDS_0_3[kind], "status": _status(body["status"])}
         return self.encode_task(body, lost) if kind == "task" else _message(body)
