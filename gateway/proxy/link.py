@@ -5,6 +5,7 @@ import hashlib
 from typing import Any
 
 import aiohttp
+from multidict import CIMultiDict
 
 from gateway.auth.principal import Principal
 from gateway.protocol import jsontext
@@ -47,7 +48,7 @@ class Link:
         self.agent_id = agent_id
         self.holder = b""  # the tag of the replica that holds the conversation, if one does
         self.replica: Replica | None = None  # the one in use, which counts this call as load
-        self._headers: dict[str, str] = {}
+        self._headers: CIMultiDict[str] = CIMultiDict()
 
     async def locate(self) -> Endpoint:
         """From here the reply's deadline runs."""
@@ -73,14 +74,9 @@ class Link:
         headers["X-Request-Id"] = call.request_id
         if call.traceparent:
             headers["traceparent"] = call.traceparent
-        own = {
-            **agent.upstream.headers,
-            **exchange.principal.headers,
-            **await agent.credential.headers(exchange.principal.token),
-        }
-        for name in own if len(headers) > 1 else ():
-            headers.pop(name.lower(), None)
-        headers |= own
+        headers.update(agent.upstream.headers)
+        headers.update(exchange.principal.headers)
+        headers.update(await agent.credential.headers(exchange.principal.token))
         headers["A2A-Version"] = dialect.version
 
     def fork(self, holder: bytes) -> "Link":
@@ -109,7 +105,8 @@ class Link:
         """Send the request. The reply must be given to `read` or `hang_up`."""
         exchange, upstream = self.exchange, self.agent.upstream
         request = await exchange.work(self._encode, operation, params)
-        headers = {**self._headers, "Accept": f"{EVENT_STREAM}, {JSON}" if operation in STREAMS else JSON}
+        headers = self._headers.copy()
+        headers["Accept"] = f"{EVENT_STREAM}, {JSON}" if operation in STREAMS else JSON
         if request.body:
             headers["Content-Type"] = JSON
         target = self.endpoint.target_for(request.path)
