@@ -29,3 +29,6 @@ $(BIN)/python:
 
 generate: .venv/.installed
 	$(BIN)/python scripts/generate.py
+
+bench: .venv/.installed
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,68 @@
+"""What the contenders of a run share: a scratch folder, the mock upstream, Redis and a token issuer.
+
+Contenders get the last core, one at a time; the load, the upstream and Redis share the first.
+"""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks import wire
+from benchmarks.processes import CORES, Process, free_port
+from gateway.demo.issuer import SigningKey
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Lab:
+    def __init__(self, stack: contextlib.ExitStack, mock: str) -> None:
+        self._stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="a2a-bench-")))
+        self.upstream_port, redis_port = free_port(), free_port()
+        self.origin = f"http://127.0.0.1:{self.upstream_port}"
+        self.redis_url = f"redis://127.0.0.1:{redis_port}/0"
+        self._key = SigningKey()
+        (self.folder / "jwks.json").write_bytes(wire.encode({"keys": [self._key.jwk | {"alg": "RS256"}]}))
+        self.token = self.sign()
+        command = [sys.executable, "-m", mock, self.upstream_port, "jwks.json"]
+        self.upstream = self.start(command, self.upstream_port, {"PYTHONPATH": str(ROOT)}, CORES[0])
+        store = ["redis-server", "--bind", "127.0.0.1", "--port", redis_port, "--save", ""]
+        self.redis = self.start(store, redis_port, {}, CORES[0])
+
+    def sign(self, **claims: object) -> str:
+        now = int(time.time())
+        usual = {"iss": self.origin, "aud": "bench", "sub": "caller@example.com", "scope": "bench.ask", "jti": "1"}
+        return self._key.sign({**usual, "iat": now - 60, "exp": now + 7200, **claims})
+
+    def start(self, command: Sequence[object], port: int, env: dict[str, str], core: int = CORES[-1]) -> Process:
+        """A server, listening and pinned to `core`, which is stopped with the lab."""
+        with all_cores():
+            process = Process(command, port, self.folder, env)
+            self._stack.callback(process.stop)
+            process.wait_until_listening(core)
+        return process
+
+
+@contextlib.contextmanager
+def _pinned(cores: Sequence[int]) -> Iterator[None]:
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def all_cores() -> contextlib.AbstractContextManager[None]:
+    """For preparations, when nothing is being timed."""
+    return _pinned(CORES)
+
+
+@contextlib.contextmanager
+def open_lab(mock: str = "benchmarks.upstream") -> Iterator[Lab]:
+    with _pinned(CORES[:1]), contextlib.ExitStack() as stack:
+        yield Lab(stack, mock)

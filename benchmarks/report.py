@@ -1,0 +1,168 @@
+"""A run's results as Markdown, for the terminal and for the marked blocks of `docs/performance.md`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from benchmarks.targets import PEER_NAMES, figure, ratio, verdicts
+from benchmarks.wide import SCALES
+from benchmarks.wide_cases import CASES
+from benchmarks.wire import Json
+
+_COLUMNS = [
+    ("CPU µs a send", "send", "cpu_us"),
+    ("CPU µs an event, burst", "stream", "cpu_us"),
+    ("CPU µs an event, paced", "paced", "cpu_us"),
+    ("Added latency, µs", "latency", "added_p50_us"),
+    ("20 MB file: CPU ms", "big", "cpu_ms"),
+    ("20 MB file: extra MiB", "big", "extra_mib"),
+    ("20 MB file: stall, ms", "big", "stall_ms"),
+    ("KiB an idle stream", "idle", "kib_per_stream"),
+]
+_BUSY_LOAD = 0.7
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, *rows]
+    if len(lines) == 1:
+        return ""
+    widths = [max(3, *(len(line[column]) for line in lines)) for column in range(len(head))]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _cell(row: Json, key: str) -> str:
+    return "failed" if "failed" in row else number(row.get(key))
+
+
+def failures(results: Json) -> list[tuple[str, str, str]]:
+    """The workload, who or which size failed it, and why."""
+    works = results.get("yardstick", {}) | results.get("wide", {}) | {"capacity": results.get("capacity", {})}
+    return [(work, who, row["failed"]) for work, rows in works.items() for who, row in rows.items() if "failed" in row]
+
+
+def hardware(results: Json) -> str:
+    run = results["run"]
+    line = (
+        f"{run['processor']}, {run['cores']} cores, {run['memory_gib']:.0f} GiB; Python {run['python']}; "
+        f"{run['date']}. Medians of {run['rounds']} rounds."
+    )
+    if run["load"] > _BUSY_LOAD:
+        line += f" **The machine was busy (load average {run['load']:.1f}), so times and stalls read high.**"
+    return line
+
+
+def contenders(results: Json) -> str:
+    works = results.get("yardstick", {})
+    names = list(dict.fromkeys(name for rows in works.values() for name in rows))
+    rows = [
+        [title, *(_cell(works[work][name], key) for name in names)] for title, work, key in _COLUMNS if work in works
+    ]
+    notes = [f"- {PEER_NAMES.get(who, who)}, `{work}`: {why}" for work, who, why in failures({"yardstick": works})]
+    return "\n\n".join(filter(None, [_table(["", *(PEER_NAMES.get(it, it) for it in names)], rows), "\n".join(notes)]))
+
+
+def faster(results: Json) -> str:
+    lines = []
+    for peer in ("nginx", "envoy"):
+        shares = [
+            f"{number(share)} times {what}"
+            for what, work, key in (
+                ("the CPU for a send", "send", "cpu_us"),
+                ("for an event in a burst", "stream", "cpu_us"),
+                ("for a paced event", "paced", "cpu_us"),
+                ("for a 20 MB file", "big", "cpu_ms"),
+                ("the added latency", "latency", "added_p50_us"),
+            )
+            if (share := ratio(results, work, "gateway", peer, key))
+        ]
+        lines += [f"- Against {PEER_NAMES[peer]}, the gateway takes {', '.join(shares)}."] if shares else []
+    return "\n".join(lines)
+
+
+def targets(results: Json) -> str:
+    if "yardstick" not in results and "capacity" not in results:
+        return ""
+    builds = results["run"]["builds"]
+    return "\n\n".join(
+        _table(
+            ["Target" if len(builds) == 1 else f"Target: {build}", "At most", "Measured", ""], verdicts(results, build)
+        )
+        for build in builds
+    )
+
+
+def wide(results: Json) -> str:
+    rows = []
+    for name, sizes in results.get("wide", {}).items():
+        case, (usual, tenfold) = CASES[name], (sizes[scale] for scale in SCALES)
+        growth = f"{tenfold['unit_us'] / usual['unit_us']:.2f}" if "unit_us" in usual and "unit_us" in tenfold else ""
+        costs = _cell(usual, "unit_us"), _cell(tenfold, "unit_us")
+        rows.append([case.prepare.__doc__ or name, f"{case.size:,} {case.of}", case.unit or "call", *costs, growth])
+    return _table(["Workload", "Usual size", "Unit", "CPU µs a unit", "At ten times the size", "Growth"], rows)
+
+
+def _by_size(results: Json, key: str) -> list[tuple[list[str], Json]]:
+    """The measurements of the wide benchmark that have `key`, each after its workload's name and its size."""
+    return [
+        ([CASES[name].prepare.__doc__ or name, f"{CASES[name].size * SCALES[scale]:,} {CASES[name].of}"], row)
+        for name, sizes in results.get("wide", {}).items()
+        for scale, row in sizes.items()
+        if key in row
+    ]
+
+
+def stalls(results: Json) -> str:
+    rows = [[*at, number(row["cpu_us"] / 1e3), number(row["stall_ms"])] for at, row in _by_size(results, "stall_ms")]
+    return _table(["Workload", "Size", "CPU ms a call", "Longest stall of other calls, ms"], rows)
+
+
+def footprints(results: Json) -> str:
+    rows = [[*at, number(row["rss_mib"]), number(row["start_seconds"])] for at, row in _by_size(results, "rss_mib")]
+    return _table(["Workload", "Size", "Memory, MiB", "Seconds to start"], rows)
+
+
+def sizing(results: Json) -> str:
+    rows = []
+    for what, work in (("Sends", "send"), ("Paced stream events", "paced")):
+        if cpu := figure(results, work, "gateway", "cpu_us"):
+            rows.append([f"{what} a second on half a core", number(float(f"{0.5e6 / cpu:.2g}"))])
+    for what, value in (
+        ("Redis's CPU for a send, µs", figure(results, "send", "gateway", "redis_us")),
+        ("Memory at rest, MiB", results.get("capacity", {}).get("gateway", {}).get("resting_rss_mib")),
+        ("More for each open stream, KiB", figure(results, "idle", "gateway", "kib_per_stream")),
+        ("More for each 20 MB file in flight, MiB", figure(results, "big", "gateway", "extra_mib")),
+    ):
+        rows += [] if value is None else [[what, number(value)]]
+    if "streams" in (crowd := results.get("capacity", {}).get("gateway", {})):
+        times = (number(crowd[f"crowded_{key}_us"] / 1e3) for key in ("p50", "p99", "max"))
+        rows.append([f"Memory with {crowd['streams']:,.0f} open streams, MiB", number(crowd["crowded_rss_mib"])])
+        rows.append(["A send among them: median, 99th percentile and longest, ms", ", ".join(times)])
+    return _table(["One process", ""], rows)
+
+
+def representation(results: Json) -> str:
+    rows = [[name, *map(number, row.values())] for name, row in results.get("representation", {}).items()]
+    return _table(["CPU µs, 1.0 bytes to 0.3 bytes", "Dicts", "Structs", "Structs and a second parse"], rows)
+
+
+BLOCKS: dict[str, Callable[[Json], str]] = {
+    block.__name__: block
+    for block in (hardware, contenders, faster, targets, wide, stalls, footprints, sizing, representation)
+}
+
+
+def as_text(results: Json) -> str:
+    return "\n\n".join(filter(None, (block(results) for block in BLOCKS.values())))
+
+
+def fill_page(page: str, results: Json) -> str:
+    """Rewrite what stands between each `<!-- NAME -->` and `<!-- /NAME -->`."""
+
+    def fill(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n\n{BLOCKS[match[1]](results)}\n\n<!-- /{match[1]} -->"
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", fill, page, flags=re.DOTALL)

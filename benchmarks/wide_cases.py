@@ -1,0 +1,276 @@
+"""The workloads of the wide benchmark. Each prepares one call at a given size; its docstring names it in the tables."""
+
+import base64
+import functools
+import itertools
+import json
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from benchmarks import wire
+from benchmarks.callers import Caller, Target, callers, result_of
+from benchmarks.lab import Lab, all_cores
+from benchmarks.measuring import load
+from benchmarks.processes import CORES
+from benchmarks.wide_calls import (
+    VERSION_1_0,
+    Call,
+    Reply,
+    has_task_0_3,
+    http,
+    is_completed_0_3,
+    is_task_1_0,
+    params_1_0,
+    refusal,
+    rpc,
+    send,
+)
+from benchmarks.wide_upstream import SKILLS, WEBHOOK_TOKEN
+from benchmarks.wire import Json
+
+CONNECTIONS = 32
+_NAMES = itertools.count()
+
+
+@dataclass
+class Setting:
+    """A running gateway, and the size to prepare for. `calls` is how many will be made, for a `counted` case."""
+
+    lab: Lab
+    target: Target
+    size: int
+    calls: int
+
+    async def once(self, call: Call) -> Reply:
+        async with callers(self.target, 1) as (caller,):
+            return await call.make(caller)
+
+    async def repeat(self, call: Call, times: int) -> None:
+        left = iter(range(times))
+
+        async def share(caller: Caller) -> None:
+            for _ in left:
+                await call.make(caller)
+
+        await load(self.target, CONNECTIONS, 0, share, 1)
+
+    def tokens(self, claim: str, count: int) -> list[str]:
+        """Valid tokens that differ in `claim`, from each other and from all before."""
+        names = [f"user-{next(_NAMES)}@example.com" for _ in range(count)]
+        with all_cores(), ThreadPoolExecutor(len(CORES)) as pool:
+            shares = [names[start :: len(CORES)] for start in range(len(CORES))]
+            signed = pool.map(lambda share: [self.lab.sign(**{claim: name}) for name in share], shares)
+            return list(itertools.chain.from_iterable(signed))
+
+    def send(self, agent: str = "v1", tokens: Iterator[str] | None = None) -> Call:
+        supply = tokens or itertools.repeat(self.lab.token)
+        return Call(lambda caller: send(caller, agent, next(supply)), has_task_0_3)
+
+    def send_1_0(self, agent: str) -> Call:
+        return Call(
+            lambda caller: rpc(caller, agent, self.lab.token, b"SendMessage", params_1_0(), VERSION_1_0),
+            lambda reply: is_task_1_0(reply.result()),
+        )
+
+
+async def plain(at: Setting) -> Call:
+    """Send, 0.3 caller to 1.0 agent"""
+    return at.send()
+
+
+async def downward(at: Setting) -> Call:
+    """Send, 1.0 caller to 0.3 agent"""
+    return at.send_1_0("v03")
+
+
+async def same_1_0(at: Setting) -> Call:
+    """Send, 1.0 to 1.0"""
+    return at.send_1_0("v1")
+
+
+async def same_0_3(at: Setting) -> Call:
+    """Send, 0.3 to 0.3"""
+    return at.send("v03")
+
+
+async def rest_caller(at: Setting) -> Call:
+    """Send, 1.0 REST caller to 0.3 agent"""
+    return Call(
+        lambda caller: http(caller, "POST /agents/v03/message:send", at.lab.token, params_1_0(), VERSION_1_0),
+        lambda reply: is_task_1_0(json.loads(reply.body)),
+    )
+
+
+async def rest_upstream(at: Setting) -> Call:
+    """Send, 0.3 caller to 1.0 REST agent"""
+    return at.send("rest")
+
+
+async def sqlite(at: Setting) -> Call:
+    """Send, SQLite in place of Redis"""
+    return at.send()
+
+
+async def new_token(at: Setting) -> Call:
+    """Send, a new token on every call"""
+    return at.send(tokens=iter(at.tokens("jti", at.calls)))
+
+
+async def on_behalf_of(at: Setting) -> Call:
+    """Send, on behalf of a user"""
+    return at.send("guarded")
+
+
+async def exchange(at: Setting) -> Call:
+    """Send, on behalf of a user, with a new token and an exchange on every call"""
+    return at.send("guarded", iter(at.tokens("jti", at.calls)))
+
+
+async def card(at: Setting) -> Call:
+    """Card of ten skills"""
+
+    def is_right(reply: Reply) -> bool:
+        shown = json.loads(reply.body)
+        return bool(
+            shown["skills"] == SKILLS and shown["url"].startswith(f"http://127.0.0.1:{at.target.process.port}/")
+        )
+
+    return Call(lambda caller: http(caller, "GET /agents/v1/.well-known/agent-card.json", ""), is_right)
+
+
+async def no_token(at: Setting) -> Call:
+    """401, no token"""
+    return refusal(lambda caller: send(caller, "v1", ""), 401)
+
+
+async def forged_token(at: Setting) -> Call:
+    """401, another forged signature on every call"""
+    signed, noise = at.lab.token.rpartition(".")[0], random.Random(next(_NAMES))
+
+    def forged() -> str:
+        # The leading zero keeps it below the modulus, so that it is refused only after the arithmetic.
+        return f"{signed}.{base64.urlsafe_b64encode(bytes(1) + noise.randbytes(255)).decode().rstrip('=')}"
+
+    return refusal(lambda caller: send(caller, "v1", forged()), 401)
+
+
+async def over_limit(at: Setting) -> Call:
+    """429, over the caller's limit"""
+    call = at.send("limited", itertools.cycle(at.tokens("sub", 1)))
+    await at.once(call)
+    return refusal(call.ask, 429)
+
+
+async def push(at: Setting) -> Call:
+    """Push relay: a 1.0 status update, to a 0.3 webhook as the fetched task"""
+    message = {"messageId": f"n-{next(_NAMES)}", "role": "user", "parts": [{"kind": "text", "text": "notify me"}]}
+    webhook = {"url": f"{at.lab.origin}/webhook", "token": WEBHOOK_TOKEN}
+    params = wire.encode({"message": message, "configuration": {"pushNotificationConfig": webhook}})
+    register = Call(lambda caller: rpc(caller, "v1", at.lab.token, b"message/send", params), has_task_0_3)
+    task = (await at.once(register)).result()
+    async with callers(Target(at.lab.upstream, "", "", at.lab.redis, at.lab.upstream), 1) as (agent,):
+        relay = json.loads((await http(agent, "GET /relay", "")).body)
+    update = {"taskId": task["id"], "contextId": task["contextId"], "status": {"state": "TASK_STATE_COMPLETED"}}
+    line, body = f"POST {urlsplit(relay['url']).path}", wire.encode({"statusUpdate": update})
+    return Call(lambda caller: http(caller, line, relay["token"], body), lambda reply: not reply.body, 202)
+
+
+async def many_callers(at: Setting) -> Call:
+    """Send, callers taking turns"""
+    call = at.send(tokens=itertools.cycle(at.tokens("sub", at.size)))
+    await at.repeat(call, at.size)
+    return call
+
+
+async def many_agents(at: Setting) -> Call:
+    """Send, to each agent in turn"""
+    names = itertools.cycle(f"agent-{n}" for n in range(at.size))
+    call = Call(lambda caller: send(caller, name := next(names), at.lab.token, f"agent {name}"), has_task_0_3)
+    await at.repeat(call, at.size)
+    return call
+
+
+async def list_tasks(at: Setting) -> Call:
+    """`ListTasks`, one page"""
+    (token,) = at.tokens("sub", 1)
+    own = {(await at.once(at.send(tokens=iter([token])))).result()["id"] for _ in range(at.size)}
+    params = wire.encode({"pageSize": at.size})
+
+    def is_right(reply: Reply) -> bool:
+        listed = [(task["id"], task["status"]["state"]) for task in reply.result()["tasks"]]
+        return sorted(listed) == [(task_id, "TASK_STATE_COMPLETED") for task_id in sorted(own)]
+
+    return Call(lambda caller: rpc(caller, "v1", token, b"ListTasks", params, VERSION_1_0), is_right)
+
+
+async def history(at: Setting) -> Call:
+    """`GetTask` with a long history"""
+    params = wire.encode({"id": (await at.once(at.send())).result()["id"], "historyLength": at.size})
+    parts = [[{"kind": "text", "text": wire.event_text(n) * 4}] for n in range(at.size)]
+    expected = [{"kind": "message", "messageId": f"m-{n}", "role": "user", "parts": it} for n, it in enumerate(parts)]
+    return Call(
+        lambda caller: rpc(caller, "v1", at.lab.token, b"tasks/get", params),
+        lambda reply: is_completed_0_3(task := reply.result()) and task["history"] == expected,
+    )
+
+
+async def data(at: Setting) -> Call:
+    """A data part, sent and returned"""
+    part = {"kind": "data", "data": wire.table(at.size)}
+    encoded = b"," + wire.encode(part)
+    return Call(
+        lambda caller: send(caller, "v1", at.lab.token, f"table {at.size}", encoded),
+        lambda reply: is_completed_0_3(task := reply.result()) and task["artifacts"][0]["parts"] == [part],
+    )
+
+
+async def large_event(at: Setting) -> Call:
+    """One large streamed event"""
+
+    def is_right(reply: Reply) -> bool:
+        lines = [line[5:] for line in reply.body.split(b"\n") if line.startswith(b"data:")]
+        first, update, last = (result_of(line, reply.serial) for line in lines)
+        whole = update["artifact"]["parts"] == [{"kind": "text", "text": wire.prose(at.size)}]
+        return bool(first["kind"] == "task" and whole and is_completed_0_3(last, "status-update") and last["final"])
+
+    ask = functools.partial(send, agent="v1", token=at.lab.token, words=f"prose {at.size}", method=b"message/stream")
+    return Call(ask, is_right)
+
+
+@dataclass(frozen=True)
+class Case:
+    prepare: Callable[[Setting], Awaitable[Call]]
+    size: int = CONNECTIONS
+    of: str = "connections"
+    # Set when the size is that of one call: what its cost is divided by. Such calls are made one at a time.
+    unit: str = ""
+    # A round is a fixed number of calls, because each uses something up.
+    counted: bool = False
+    # Changes to the configuration. With these, each size gets a gateway of its own.
+    changes: Callable[[Lab, int], Json] | None = None
+
+
+def _agents(lab: Lab, count: int) -> Json:
+    return {"agents": {f"agent-{n}": {"url": f"{lab.origin}/v1/agent-{n}"} for n in range(count)}}
+
+
+CASES = {
+    case.prepare.__name__: case
+    for case in (
+        *map(Case, (plain, downward, same_1_0, same_0_3, rest_caller, rest_upstream)),
+        Case(sqlite, changes=lambda lab, size: {"redis": None}),
+        Case(new_token, counted=True),
+        Case(on_behalf_of),
+        Case(exchange, counted=True),
+        *map(Case, (card, no_token, forged_token, over_limit, push)),
+        Case(many_callers, 10_000, "callers", changes=lambda lab, size: {}),
+        Case(many_agents, 1_000, "agents", changes=_agents),
+        Case(list_tasks, 10, "tasks", "task"),
+        Case(history, 1_000, "messages", "message"),
+        Case(data, 100_000, "values", "value"),
+        Case(large_event, 1_000, "kB", "kB"),
+    )
+}

@@ -1,0 +1,105 @@
+"""The mock of the wide benchmark: `python -m benchmarks.wide_upstream PORT JWKS_FILE`.
+
+It adds large replies, `GetTask`, REST, a token endpoint and a webhook to the plain mock. What reaches it in another
+form than it should is refused with 400, which the caller's check then reports.
+"""
+
+import asyncio
+import functools
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import wire
+from benchmarks.callers import is_task_0_3
+from benchmarks.upstream import LAST_CHUNK, STREAM_HEAD, Agent, Dialect, Ids, Request, chunk
+from benchmarks.wire import Json
+
+SKILLS = [
+    {"id": f"skill-{n}", "name": f"Skill {n}", "description": wire.ANSWER, "tags": ["revenue"]} for n in range(10)
+]
+WEBHOOK_TOKEN = "webhook-token"
+_EXCHANGED = "exchanged-token"
+
+
+def require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+@functools.cache
+def with_history(dialect: Dialect, length: int) -> bytes:
+    history = [
+        {"messageId": f"m-{n}", "role": dialect.role, "parts": [dialect.part("text", wire.event_text(n) * 4)]}
+        for n in range(length)
+    ]
+    task = {**dialect.finished, "history": history} if length else dialect.finished
+    return wire.encode({"jsonrpc": "2.0", "id": "@ID@", "result": task})
+
+
+@functools.cache
+def with_table(dialect: Dialect, values: int) -> bytes:
+    artifact = {"artifactId": "a-1", "parts": [dialect.part("data", wire.table(values))]}
+    return dialect.result("task", "task", {**dialect.finished, "artifacts": [artifact]})
+
+
+@functools.cache
+def with_prose(dialect: Dialect, kilobytes: int) -> bytes:
+    artifact = {"artifactId": "a-1", "parts": [dialect.part("text", wire.prose(kilobytes))]}
+    update = {"taskId": "@TASK@", "contextId": "@CONTEXT@", "artifact": artifact}
+    return dialect.result("artifactUpdate", "artifact-update", update)
+
+
+class WideAgent(Agent):
+    def __init__(self, port: int, jwks: bytes) -> None:
+        super().__init__(port, jwks)
+        capabilities = {"streaming": True, "pushNotifications": True}
+        self.v1.card = wire.encode(json.loads(self.v1.card) | {"skills": SKILLS, "capabilities": capabilities})
+        self._rest_task = wire.encode({"task": self.v1.finished})
+        self._relay: Json = {}
+
+    async def route(self, request: Request, dialect: Dialect) -> None:
+        match request.path:
+            case b"/rest/message:send":
+                dialect.read({"method": "SendMessage", "params": json.loads(request.body)})
+                request.reply(Ids(None).fill(self._rest_task))
+            case b"/token":
+                require(b"requested_token_use=on_behalf_of" in request.body, "not an on-behalf-of request")
+                request.reply(wire.encode({"access_token": _EXCHANGED, "token_type": "Bearer", "expires_in": 3600}))
+            case b"/relay":
+                request.reply(wire.encode(self._relay))
+            case b"/webhook":
+                require(request.headers[b"x-a2a-notification-token"].decode() == WEBHOOK_TOKEN, "wrong token")
+                require(is_task_0_3(json.loads(request.body)), "not a 0.3 task")
+                request.reply(b"", b"202 Accepted")  # the relay passes this on, and never says it by itself
+            case _:
+                await super().route(request, dialect)
+
+    async def answer(self, request: Request, dialect: Dialect, call: Json) -> None:
+        params = call["params"]
+        if request.path == b"/v1/guarded":
+            require(request.headers[b"authorization"].decode() == f"bearer {_EXCHANGED}", "not the exchanged token")
+        if call["method"] == "GetTask":
+            request.reply(Ids(call["id"], params["id"]).fill(with_history(dialect, params.get("historyLength", 0))))
+            return
+        word, parts, ids = dialect.read(call), params["message"]["parts"], Ids(call["id"])
+        argument = parts[0]["text"].split()[1]
+        match word:
+            case "table":
+                require(parts[1]["data"] == wire.table(int(argument)), "the data changed")
+                request.reply(ids.fill(with_table(dialect, int(argument))))
+            case "prose":
+                events = dialect.opening, with_prose(dialect, int(argument)), dialect.closing
+                request.writer.write(b"".join([STREAM_HEAD, *(chunk(ids.fill(it)) for it in events), LAST_CHUNK]))
+            case "agent":
+                require(request.path.decode() == f"/v1/{argument}", "meant for another agent")
+                request.reply(ids.fill(dialect.task))
+            case "notify":
+                self._relay = params["configuration"]["taskPushNotificationConfig"]
+                request.reply(ids.fill(dialect.task))
+            case _:
+                await super().answer(request, dialect, call)
+
+
+if __name__ == "__main__":
+    asyncio.run(WideAgent(int(sys.argv[1]), Path(sys.argv[2]).read_bytes()).run())
