@@ -22,6 +22,7 @@ from gateway.proxy.push import PushConfigs
 from gateway.proxy.webhooks import Webhooks
 from gateway.server.addresses import Addresses
 from gateway.server.admin import Admin
+from gateway.server.console.handler import Console
 from gateway.server.front import Front
 from gateway.server.listener import Listener
 from gateway.server.site import Site
@@ -137,7 +138,9 @@ class Gateway:
         logger.info("listening on %s://%s", "https" if config.tls else "http", self.address)
 
     def _admin_handler(self) -> Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]:
-        return Admin(self._exchanges, self.metrics).handle
+        assert self._first.admin
+        console = Console(lambda: self._front.site, self._first.admin.listen, self._usage.recent)
+        return Admin(self._exchanges, self.metrics, console).handle
 
     async def _open(self, listener: Listener, key: str, address: Address, context: ssl.SSLContext | None) -> Address:
         self._stack.push_async_callback(listener.close)

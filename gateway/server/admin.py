@@ -1,15 +1,20 @@
-"""The admin listener: probes and metrics. Readiness never depends on an upstream: a sidecar's pod would not start."""
+"""The admin listener: probes, metrics and the console.
+
+Readiness never depends on an upstream: a sidecar's pod would not start. Probes and metrics need no token.
+"""
 
 from aiohttp import web
 
 from gateway.proxy.exchange import Exchanges
+from gateway.server.console.handler import Console
 from gateway.telemetry.metrics import Metrics
 
 
 class Admin:
-    def __init__(self, exchanges: Exchanges, metrics: Metrics) -> None:
+    def __init__(self, exchanges: Exchanges, metrics: Metrics, console: Console) -> None:
         self._exchanges = exchanges
         self._metrics = metrics
+        self._console = console
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         match request.path.rstrip("/"):
@@ -21,4 +26,6 @@ class Admin:
             case "/metrics":
                 body, content_type = await self._metrics.render()
                 return web.Response(body=body, headers={"Content-Type": content_type})
+            case path if self._console.serves(path):
+                return await self._console.handle(request, path)
         return web.Response(text="not found\n", status=404)

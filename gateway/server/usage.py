@@ -3,31 +3,40 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterable
 
-from gateway.store.contract import OTHER_CLIENTS, Store, StoreDown, Usage, UsageKey
+from gateway.protocol.errors import Problem
+from gateway.server.console.recent import Recent
+from gateway.store.contract import OTHER_CLIENTS, Store, StoreDown, Usage, UsageKey, UsageRow
+from gateway.store.formats import NAME_CHARACTERS
 from gateway.telemetry.call import Call
 
 ANONYMOUS = "(anonymous)"
 UNNAMED = "(no client id)"
+# Any scanner sends these, and with no version they count as 0.3, so they are kept apart from real clients.
+UNAUTHENTICATED = "(not authenticated)"
+MAX_KEYS = 5000
 _FLUSH_SECONDS = 2
-_MAX_KEYS = 5000
+_UNUSED = Usage(0, 0, 0)
 
 
 class UsageCounter:
     def __init__(self, store: Store) -> None:
+        self.recent = Recent()
         self._store = store
         self._counts: dict[tuple[str, str, str], list[int]] = {}
 
     def count(self, call: Call) -> None:
-        """A caller that did not authenticate is anonymous."""
-        key = call.client or (UNNAMED if call.caller else ANONYMOUS), call.agent, call.dialect
+        now = int(time.time())
+        key = call.client[:NAME_CHARACTERS] or _stand_in(call), call.agent, call.dialect
         counts = self._counts.get(key) or self._start(key)
         counts[0] += 1
         counts[1] += call.outcome == "refused"
-        counts[2] = int(time.time())
+        counts[2] = now
+        self.recent.count(call, now, identified=key[0] is not UNAUTHENTICATED)
 
     def _start(self, key: tuple[str, str, str]) -> list[int]:
-        return self._counts.setdefault(key if len(self._counts) < _MAX_KEYS else (OTHER_CLIENTS, *key[1:]), [0, 0, 0])
+        return self._counts.setdefault(key if len(self._counts) < MAX_KEYS else (OTHER_CLIENTS, *key[1:]), [0, 0, 0])
 
     async def run(self) -> None:
         while True:
@@ -40,3 +49,18 @@ class UsageCounter:
             batch, self._counts = self._counts, {}
             with contextlib.suppress(StoreDown):
                 await self._store.add_usage({UsageKey(*key): Usage(*counts) for key, counts in batch.items()})
+
+
+def _stand_in(call: Call) -> str:
+    if call.caller:
+        return UNNAMED
+    return UNAUTHENTICATED if call.error and call.error.problem is Problem.UNAUTHENTICATED else ANONYMOUS
+
+
+def totals(rows: Iterable[UsageRow]) -> list[tuple[UsageKey, Usage]]:
+    """Each key over all its days, the most recently seen first."""
+    sums: dict[UsageKey, Usage] = {}
+    for _, key, (calls, refusals, last_seen) in rows:
+        before = sums.get(key, _UNUSED)
+        sums[key] = Usage(before.calls + calls, before.refusals + refusals, max(before.last_seen, last_seen))
+    return sorted(sums.items(), key=lambda item: (-item[1].last_seen, item[0]))

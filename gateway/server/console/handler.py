@@ -1,0 +1,169 @@
+"""The console's URLs, and who may use them.
+
+With `admin.token`, the data needs it. Without one the console is served only from a loopback listener, and only under
+a loopback name: a web page can point its own name at 127.0.0.1, but cannot change the `Host` that its browser sends.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from aiohttp import web
+
+from gateway.config.values import Address, is_loopback
+from gateway.flights import Flights
+from gateway.protocol import jsontext
+from gateway.protocol.bindings.binding import JSON
+from gateway.protocol.dialects import DIALECTS
+from gateway.server.console import reports, translation
+from gateway.server.console.recent import Recent
+from gateway.server.site import Site
+from gateway.store.contract import StoreDown
+
+_STATIC = Path(__file__).with_name("static")
+_FILES = {
+    "": ("index.html", "text/html"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    "/console.css": ("console.css", "text/css"),
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("console", "agents", "api", "elements", "migration", "translator")
+    },
+}
+_METHODS = {**dict.fromkeys((*_FILES, "/api/overview", "/api/usage"), ("GET", "HEAD")), "/api/translate": ("POST",)}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::[0-9]+)?")
+_UPLOAD_SECONDS = 10
+_MAX_TRANSLATIONS = 8
+# A document is served again for this many times as long as it took to make, so that viewers take little from calls.
+_REST = 20
+_MAX_REST_SECONDS = 10
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers or {}
+
+
+class Console:
+    """`site` gives the configuration in force. `listen` is the address in use, which no reload changes."""
+
+    def __init__(self, site: Callable[[], Site], listen: Address, recent: Recent) -> None:
+        self._site = site
+        self._local = is_loopback(listen.host)
+        self._recent = recent
+        self._started = time.time()
+        self._documents: dict[str, bytes] = {}
+        self._making: Flights[bytes] = Flights()
+        self._translator = ThreadPoolExecutor(1, "console")  # its thread starts with the first text
+        self._translations = 0
+
+    def serves(self, path: str) -> bool:
+        return path in _METHODS
+
+    async def handle(self, request: web.BaseRequest, path: str) -> web.Response:
+        try:
+            self._admit(request, path)
+            if path in _FILES:
+                name, content_type = _FILES[path]
+                body = await asyncio.to_thread((_STATIC / name).read_bytes)
+            else:
+                body, content_type = await self._data(request, path), JSON
+        except _Refusal as refusal:
+            response = web.Response(text=f"{refusal}\n", status=refusal.status, headers=_HEADERS | refusal.headers)
+            if request.body_exists:  # it may be unread, or unreadable
+                response.force_close()
+            return response
+        return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
+
+    def _admit(self, request: web.BaseRequest, path: str) -> None:
+        admin = self._site().config.admin
+        if admin is None or not (admin.token or self._local):
+            raise _Refusal(404, "The console is off. Set `admin.token`, or put `admin.listen` on loopback.")
+        if admin.token is None:
+            host = _HOST.fullmatch(request.headers.get("Host", "").lower())
+            if not (host and is_loopback(host[1] or host[2])):
+                raise _Refusal(403, "Open the console as localhost or 127.0.0.1. Any other name needs `admin.token`.")
+        elif path not in _FILES:
+            scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not _same(shown.strip(), admin.token.get_secret_value()):
+                raise _Refusal(401, "Send `admin.token` as a bearer token.", {"WWW-Authenticate": "Bearer"})
+        if request.method not in (methods := _METHODS[path]):
+            raise _Refusal(405, f"This URL takes {' or '.join(methods)}.", {"Allow": ", ".join(methods)})
+
+    async def _data(self, request: web.BaseRequest, path: str) -> bytes:
+        site = self._site()
+        if path == "/api/overview":
+            return await self._shared(path, lambda: reports.overview(site, self._recent, self._started))
+        if path == "/api/translate":
+            return await self._translate(request)
+        try:
+            return await self._shared(path, lambda: reports.usage(site.proxy.store))
+        except StoreDown:
+            raise _Refusal(503, "The store is down, so the usage records cannot be read.") from None
+
+    async def _shared(self, path: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
+        async def make_and_keep() -> bytes:
+            began = time.monotonic()
+            document = self._documents[path] = await make()
+            rest = min(_REST * (time.monotonic() - began), _MAX_REST_SECONDS)
+            asyncio.get_running_loop().call_later(rest, self._documents.pop, path, None)
+            return document
+
+        return self._documents.get(path) or await self._making.join(path, make_and_keep)
+
+    async def _translate(self, request: web.BaseRequest) -> bytes:
+        # A page on another origin cannot send this type without a preflight, which is never granted.
+        if request.content_type != JSON:
+            raise _Refusal(415, f"Send the text as {JSON}.")
+        if (source := request.query.get("from", "")) and source not in DIALECTS:
+            raise _Refusal(400, f"`from` must be one of: {', '.join(DIALECTS)}.")
+        if self._translations >= _MAX_TRANSLATIONS:
+            raise _Refusal(503, "Too many texts are being translated. Try again.", {"Retry-After": "1"})
+        self._translations += 1
+        try:
+            text = await _read(request)
+            return await asyncio.wrap_future(self._translator.submit(_translated, text, source))
+        finally:
+            self._translations -= 1
+
+
+def _same(shown: str, token: str) -> bool:
+    """Digests are compared, so that not even the length shows in the time taken."""
+    return hmac.compare_digest(*(hashlib.sha256(it.encode(errors="surrogatepass")).digest() for it in (shown, token)))
+
+
+async def _read(request: web.BaseRequest) -> bytes:
+    text = bytearray()
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            while chunk := await request.content.readany():
+                text += chunk
+                if len(text) > translation.MAX_BYTES:
+                    raise _Refusal(413, f"The text is over the limit of {translation.MAX_BYTES >> 10} KiB.")
+    except TimeoutError:
+        raise _Refusal(408, "The text did not arrive in time.") from None
+    except web.RequestPayloadError:
+        raise _Refusal(400, "The request's body cannot be read.") from None
+    return bytes(text)
+
+
+def _translated(text: bytes, source: str) -> bytes:
+    try:
+        return jsontext.write(translation.translate(text, DIALECTS.get(source)))
+    except translation.Untranslatable as error:
+        return jsontext.write({"problem": str(error)})

@@ -1,0 +1,51 @@
+"""This process's last ten minutes of calls, by agent. Only slots and agents that had calls take memory."""
+
+from collections import deque
+
+from msgspec import Struct
+
+from gateway.telemetry.call import FAILURES, Call
+
+SLOT_SECONDS = 10
+SLOTS = 60
+
+
+class Tally(Struct, gc=False):
+    calls: int = 0
+    v0: int = 0  # in 0.2 or 0.3, by a caller that got past authentication
+    v1: int = 0
+    refused: int = 0
+    failed: int = 0
+    agent_errors: int = 0
+    reason: str = ""  # of the latest call that failed, or that the agent answered with an error
+
+
+Slot = tuple[int, dict[str, Tally]]
+
+
+class Recent:
+    def __init__(self) -> None:
+        self._slots: deque[Slot] = deque([(0, {})], SLOTS)
+
+    def count(self, call: Call, now: int, *, identified: bool) -> None:
+        number, tallies = self._slots[-1]
+        if number != now // SLOT_SECONDS:
+            self._slots.append((now // SLOT_SECONDS, tallies := {}))
+        tally = tallies.get(call.agent) or tallies.setdefault(call.agent, Tally())
+        tally.calls += 1
+        if identified and call.dialect == "1.0":
+            tally.v1 += 1
+        elif identified:
+            tally.v0 += 1
+        if call.outcome == "refused":
+            tally.refused += 1
+        elif call.error:
+            tally.failed += call.outcome in FAILURES
+            tally.agent_errors += call.outcome == "agent_error"
+            tally.reason = call.error.problem.name
+
+    def window(self, now: float) -> list[Slot]:
+        """The slots that had calls, numbered from 0 to `SLOTS - 1`, which is now. Another thread may read them."""
+        first = int(now) // SLOT_SECONDS - SLOTS + 1
+        *closed, (number, tallies) = self._slots
+        return [(at - first, it) for at, it in (*closed, (number, tallies.copy())) if 0 <= at - first < SLOTS]

@@ -1,0 +1,78 @@
+// The pane that shows pasted text in the other dialect. The gateway does the translating.
+
+import { ask } from "./api.js";
+import { byId, fill, foreign, h, say, tag } from "./elements.js";
+
+const TYPING_PAUSE = 200;
+const pretty = (value) => JSON.stringify(value, null, 2);
+const reply = (result) => ({ jsonrpc: "2.0", id: 1, result });
+const ids = { taskId: "t1", contextId: "c1" };
+const EXAMPLES = {
+  "0.3 request": pretty({
+    jsonrpc: "2.0",
+    id: 1,
+    method: "message/send",
+    params: { message: { kind: "message", messageId: "m1", role: "user", priority: "high", parts: [{ kind: "text", text: "Hello" }] } },
+  }),
+  "1.0 reply": pretty(reply({
+    task: {
+      id: "t1",
+      contextId: "c1",
+      status: { state: "TASK_STATE_COMPLETED" },
+      artifacts: [{ artifactId: "a1", parts: [{ url: "https://example.com/q3.pdf", mediaType: "application/pdf" }] }],
+    },
+  })),
+  "1.0 stream": [
+    { task: { id: "t1", contextId: "c1", status: { state: "TASK_STATE_WORKING" } } },
+    { artifactUpdate: { ...ids, artifact: { artifactId: "a1", parts: [{ text: "Hello" }] } } },
+    { statusUpdate: { ...ids, status: { state: "TASK_STATE_INPUT_REQUIRED" } } },
+  ].map((event) => `data: ${JSON.stringify(reply(event))}`).join("\n\n"),
+};
+const source = byId("source");
+let latest = 0;
+let timer;
+
+async function translate() {
+  const mine = ++latest;
+  const path = `translate?from=${byId("from").value}`;
+  const failed = (error) => ({ problem: error.message || "The console is locked." });
+  const result = source.value.trim() ? await ask(path, source.value).catch(failed) : {};
+  if (mine === latest) show(result);
+}
+
+function show({ problem, what, source: from, target, text, note, lost }) {
+  say("target", problem ?? text);
+  byId("target").classList.toggle("bad", Boolean(problem));
+  const verdict = what ? h("span", "The ", tag(from), ` ${what}, in `, tag(target)) : h("span", problem ? "Cannot be translated" : "In the other dialect");
+  fill(byId("verdict"), [verdict]);
+  const losses = lost?.length === 0 ? [h("li.state.up", "Nothing was lost.")] : (lost ?? []).map(loss);
+  fill(byId("losses"), [...losses, ...(note ? [h("li.state.idle", note)] : [])]);
+}
+
+function loss({ name, count, explanation, fields }) {
+  const words = `${explanation}.`.split("`").map((piece, at) => (at % 2 ? h("code", piece) : piece));
+  const named = fields.flatMap((field) => [h("code", foreign(field)), " "]);
+  const kind = h("span.quiet", ...words, ` (${name}${count > 1 ? `, ${count} times` : ""})`);
+  return h("li.state.degraded", h("span", h("strong", "Lost: "), ...named, kind));
+}
+
+function load(text) {
+  source.value = text;
+  byId("from").value = "";
+  translate();
+}
+
+export function startTranslator() {
+  for (const [name, text] of Object.entries(EXAMPLES)) {
+    const button = Object.assign(h("button", name), { type: "button" });
+    button.addEventListener("click", () => load(text));
+    byId("examples").append(button);
+  }
+  load(source.value || Object.values(EXAMPLES)[0]);
+}
+
+source.addEventListener("input", () => {
+  clearTimeout(timer);
+  timer = setTimeout(translate, TYPING_PAUSE);
+});
+byId("from").addEventListener("change", translate);

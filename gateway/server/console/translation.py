@@ -1,0 +1,263 @@
+"""The console's translator: pasted text in the other dialect, by the code that translates calls.
+
+Only the guess at what the text is belongs here. Nothing is sent anywhere, and all of it runs off the event loop.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gateway.protocol import jsontext, model, sse
+from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope, JsonRpcUpstream
+from gateway.protocol.dialects import V0_3, V1_0
+from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.shapes import Reading, Unreadable
+from gateway.protocol.errors import AgentError, GatewayError
+from gateway.protocol.losses import EXPLANATIONS, Loss
+from gateway.protocol.model import Json
+from gateway.protocol.operations import Operation
+from gateway.protocol.streams import StreamRules
+
+MAX_BYTES = 128 << 10
+_NESTING = 64
+# Naming the lost fields translates the text again for each suspect, so it stops at these.
+_MAX_TRIALS = 400
+_TRIAL_BYTES = 2 << 20
+_UPDATES = ("statusUpdate", "artifactUpdate")
+_NOUNS = {"task": "task", "message": "message", "statusUpdate": "status update", "artifactUpdate": "artifact update"}
+_RESULTS = {
+    "tasks": Operation.LIST_TASKS,
+    "configs": Operation.LIST_PUSH,
+    "pushNotificationConfig": Operation.GET_PUSH,
+    "url": Operation.GET_PUSH,
+}
+_UPSTREAM = JsonRpcUpstream()
+
+Path = tuple[str | int, ...]
+
+
+class Untranslatable(ValueError):
+    """Its text is for the person who pasted."""
+
+
+class _Translated(NamedTuple):
+    what: str
+    bodies: list[bytes]
+    note: str = ""
+
+
+def translate(text: bytes, source: UpstreamDialect | None) -> Json:
+    """Without `source`, the dialect is judged from the text. Raises `Untranslatable`."""
+    streamed = text.lstrip().startswith((b"data:", b"event:", b"id:", b":"))
+    frames = sse.Parser(MAX_BYTES + 1).feed(text.lstrip() + b"\n\n") if streamed else [text]
+    try:
+        values = [jsontext.parse(frame, _NESTING) for frame in frames if not isinstance(frame, Exception)]
+    except jsontext.BadJson as error:
+        raise Untranslatable(f"The text {error}.") from None
+    if not values or any(type(value) is not dict for value in values):
+        raise Untranslatable("Paste a JSON object, or the `data:` lines of a stream.")
+    dialect = source or _dialect_of(values[0])
+
+    def attempt() -> tuple[_Translated, Counter[str]]:
+        translator = _Translator(dialect)
+        # Reading changes values in place.
+        return translator.run(jsontext.parse(jsontext.write(values), _NESTING + 1)), Counter(translator.lost)
+
+    translated, lost = attempt()
+    fields = [*_Blame(attempt, translated.what, lost, len(text)).within(values, ())] if lost else []
+    if streamed:
+        written = b"".join(map(sse.frame, translated.bodies)).rstrip()
+    else:
+        written = msgspec.json.format(translated.bodies[0], indent=2)
+    return {
+        "what": translated.what,
+        "source": dialect.version,
+        "target": _other(dialect).version,
+        "text": written.decode(),
+        "note": translated.note,
+        "lost": [
+            {
+                "name": name,
+                "count": count,
+                "explanation": EXPLANATIONS[Loss(name)][1],
+                "fields": [_spell(path if len(values) > 1 else path[1:]) for loss, path in fields if loss == name],
+            }
+            for name, count in lost.items()
+        ],
+    }
+
+
+def _other(dialect: UpstreamDialect) -> UpstreamDialect:
+    return V0_3 if dialect.major else V1_0
+
+
+def _dialect_of(value: Json) -> UpstreamDialect:
+    """By the first spelling that tells them apart, from the outside in."""
+    level = [value]
+    while level:
+        for item in level:
+            for key in ("method", "kind", "role", "state"):
+                if type(word := item.get(key)) is str:
+                    return V1_0 if word[:1].isupper() else V0_3
+            if "pushNotificationConfig" in item or ("code" in item and type(item.get("data")) is not list):
+                return V0_3
+        inner = [it for item in level for key, it in item.items() if key not in ("metadata", "data")]
+        level = [it for some in inner for it in (some if type(some) is list else [some]) if type(it) is dict]
+    return V1_0
+
+
+def _is_from_user(message: Any) -> bool:
+    return type(message) is dict and message.get("role") in ("user", model.USER)
+
+
+class _Translator:
+    def __init__(self, source: UpstreamDialect) -> None:
+        self.lost: list[str] = []
+        self._source, self._target = source, _other(source)
+        self._callers, self._agents = Reading(True, False, self.lost), Reading(False, False, self.lost)
+        self._rules = StreamRules(self._target, source, subscription=False, continued=False, lost=self.lost)
+        self._envelope = JsonRpcEnvelope(self._target)
+
+    def run(self, values: list[Json]) -> _Translated:
+        try:
+            return self._stream(values) if len(values) > 1 else self._one(values[0])
+        except Unreadable as error:
+            raise Untranslatable(f"{error.describe('The text').replace('The text.', '', 1)}.") from None
+        except GatewayError as error:
+            raise Untranslatable(error.message) from None
+
+    def _one(self, value: Json) -> _Translated:
+        if "method" in value:
+            return self._request(value)
+        if _is_reply(value):
+            return self._reply(value)
+        if _is_from_user(value.get("message")):
+            return _Translated("body of a send", [jsontext.write(self._params(Operation.SEND, value))])
+        event = self._event(value)
+        written = self._target.encode_event(event, self.lost)
+        if self._target.major and event[0] not in _UPDATES:
+            written = written[event[0]]  # it came bare
+        return _Translated(_NOUNS[event[0]], [jsontext.write(written)])
+
+    def _request(self, value: Json) -> _Translated:
+        envelope = JsonRpcEnvelope(self._source)
+        operation, params = envelope.open(jsontext.write(value), _NESTING)
+        request = _UPSTREAM.request(self._target, operation, self._params(operation, params), envelope.id)
+        return _Translated("request", [request.body])
+
+    def _params(self, operation: Operation, params: Any) -> Json:
+        self._require(operation)
+        try:
+            decoded = self._source.decode_params(operation, params, self._callers)
+        except Unreadable as error:
+            raise Untranslatable(f"{error.describe('params')}.") from None
+        return self._target.encode_params(operation, decoded, "", self.lost)
+
+    def _require(self, operation: Operation) -> None:
+        if operation not in V0_3.methods:
+            raise Untranslatable(f"0.3 has no {operation}. The gateway answers it from its own records of tasks.")
+
+    def _reply(self, value: Json) -> _Translated:
+        try:
+            result = self._result(value)
+        except AgentError as error:
+            return _Translated("error", [self._failure(error)])
+        if operation := _operation_of(result):
+            self._require(operation)
+            decoded = self._source.decode_result(operation, result, self._agents)
+            return _Translated(
+                "reply", [self._envelope.result(self._target.encode_result(operation, decoded, self.lost))]
+            )
+        event = self._event(result)
+        note = "As the reply to a send. GetTask and CancelTask give the task without its wrapper."
+        body = self._envelope.result(self._target.encode_event(event, self.lost))
+        what = "event" if event[0] in _UPDATES else "reply"
+        return _Translated(what, [body], note if event[0] == "task" and self._target.major else "")
+
+    def _result(self, value: Json) -> Any:
+        self._envelope.id = value.get("id")
+        return _UPSTREAM.result(value, 200)
+
+    def _failure(self, error: GatewayError) -> bytes:
+        return self._envelope.error(error, "(the request's id)")[1]
+
+    def _event(self, value: Any) -> model.Event:
+        event = self._source.decode_event(value, self._callers if _is_from_user(value) else self._agents)
+        model.fill_ids(event, "", "")
+        # The rules decide whether a status is `final`.
+        return self._rules.feed(event)[-1] if event[0] == "statusUpdate" else event
+
+    def _stream(self, values: list[Json]) -> _Translated:
+        rules, wrapped, ids = self._rules, _is_reply(values[0]), ("", "")
+        events, failure, note = [], [], ""
+        try:
+            for count, value in enumerate(values, 1):
+                event = self._source.decode_event(self._result(value) if wrapped else value, self._agents)
+                named = model.fill_ids(event, *ids)
+                ids = named[0] or ids[0], named[1] or ids[1]
+                events += rules.feed(event)
+                if rules.done:
+                    note = f"The stream ends at event {count}; the rest is not sent." if count < len(values) else ""
+                    break
+            events += rules.finish()
+        except GatewayError as error:
+            failure = [self._failure(error)]
+        write = self._envelope.result if wrapped else jsontext.write
+        return _Translated("stream", [write(self._target.encode_event(it, self.lost)) for it in events] + failure, note)
+
+
+def _is_reply(value: Json) -> bool:
+    return not value.keys().isdisjoint(("jsonrpc", "result", "error"))
+
+
+def _operation_of(result: Any) -> Operation | None:
+    """None for a task, a message or an update."""
+    if type(result) is list:
+        return Operation.LIST_PUSH
+    if result is None or result == {}:
+        return Operation.DELETE_PUSH
+    if type(result) is not dict or not result.keys().isdisjoint(("status", "parts", "skills")):
+        return None
+    return next((operation for key, operation in _RESULTS.items() if key in result), None)
+
+
+class _Blame:
+    """Readers count losses and do not name them. A lost field is an innermost one without which less is lost."""
+
+    def __init__(
+        self, attempt: Callable[[], tuple[_Translated, Counter[str]]], what: str, lost: Counter[str], size: int
+    ) -> None:
+        self._attempt, self._what, self._lost = attempt, what, lost
+        self._trials = min(_MAX_TRIALS, _TRIAL_BYTES // size)
+
+    def within(self, node: Any, path: Path) -> Iterator[tuple[str, Path]]:
+        if type(node) is list:
+            for index, item in enumerate(node):
+                yield from self.within(item, (*path, index))
+        elif type(node) is dict:
+            for key in list(node):
+                if self._trials <= 0:
+                    return
+                spared = self._spared_without(node, key)
+                inner = [*self.within(node[key], (*path, key))] if spared is None or spared else []
+                yield from inner
+                if spared and self._trials > 0:
+                    yield from ((loss, (*path, key)) for loss in spared.keys() - {loss for loss, _ in inner})
+
+    def _spared_without(self, node: Json, key: str) -> Counter[str] | None:
+        """None if the text is no longer the same kind of thing."""
+        self._trials -= 1
+        value = node.pop(key)
+        try:
+            translated, lost = self._attempt()
+        except Untranslatable:
+            return None
+        finally:
+            node[key] = value
+        return self._lost - lost if translated.what == self._what else None
+
+
+def _spell(path: Path) -> str:
+    return "".join(f"[{step}]" if type(step) is int else f".{step}" for step in path).removeprefix(".")

@@ -1,0 +1,189 @@
+"""The admin listener over HTTP: who may see the console, and what its documents say."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+
+import pytest
+
+from gateway.app import Gateway
+from gateway.config.schema import Config
+from gateway.config.values import Address
+from gateway.server.console.translation import MAX_BYTES
+from tests.support.processes import free_port
+from tests.support.upstream import Upstream, ask, rpc, send, until
+
+TOKEN = "an admin's sécret"
+DATA = ("/api/overview", "/api/usage")
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def configuration(agents=None, admin=None, **more):
+    return Config.model_validate(
+        {
+            "listen": "127.0.0.1:0",
+            "admin": {"listen": "127.0.0.1:0", **(admin or {})},
+            "auth": {"anonymous": True},
+            "agents": agents or {"a": {"url": f"http://127.0.0.1:{free_port()}/"}},
+            "log": {"level": "error"},
+            **more,
+        }
+    )
+
+
+@pytest.fixture
+async def run():
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(config):
+            gateway = await stack.enter_async_context(Gateway(config, stateless=True))
+            gateway.url, gateway.admin = f"http://{gateway.address}", f"http://127.0.0.1:{gateway.admin_address.port}"
+            return gateway
+
+        yield start
+
+
+async def statuses(http, gateway, paths, headers=None):
+    return {(await ask(http, gateway.admin + path, headers=headers)).status for path in paths}
+
+
+async def agents_once(http, gateway, condition):
+    async def look():
+        agents = {it["id"]: it for it in (await ask(http, f"{gateway.admin}/api/overview")).json["agents"]}
+        return condition(agents) and agents
+
+    return await until(look)
+
+
+async def test_the_console_is_only_on_the_admin_listener_and_under_a_strict_policy(run, http):
+    gateway = await run(configuration())
+    for path in ("/", "/console.js", *DATA):
+        reply = await ask(http, gateway.admin + path)
+        policy = reply.headers["Content-Security-Policy"]
+        assert (reply.status, reply.headers["Cache-Control"]) == (200, "no-store")
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert (await ask(http, gateway.url + path)).status in (404, 405)
+    assert await statuses(http, gateway, ["/handler.py", "/static/index.html", "/..%2fhandler.py", "/api"]) == {404}
+    assert (await ask(http, f"{gateway.admin}/api/overview", {})).status == 405
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    {
+        "localhost:9090": 200,
+        "LOCALHOST": 200,
+        "[::1]:1": 200,
+        "rebound.example": 403,
+        "127.0.0.1.example:9090": 403,
+        "localhost:9090@example": 403,
+        "": 403,
+    }.items(),
+)
+async def test_without_a_token_only_a_loopback_name_is_served(run, http, host, status):
+    gateway = await run(configuration())
+    assert await statuses(http, gateway, ["/", *DATA], {"Host": host}) == {status}
+    assert await statuses(http, gateway, ["/healthz", "/readyz", "/metrics"], {"Host": host}) == {200}
+
+
+async def test_with_a_token_the_data_needs_it_in_a_header(run, http):
+    gateway = await run(configuration(admin={"token": TOKEN}))
+    for wrong in ({}, bearer(""), bearer(TOKEN[:-1]), bearer(TOKEN + "x"), {"Authorization": f"Basic {TOKEN}"}):
+        assert await statuses(http, gateway, [*DATA, "/api/translate", f"/api/usage?token={TOKEN}"], wrong) == {401}
+    assert await statuses(http, gateway, DATA, bearer(TOKEN) | {"Host": "console.example"}) == {200}
+    assert await statuses(http, gateway, ["/", "/console.css", "/healthz", "/metrics"]) == {200}
+
+
+async def test_the_token_follows_reloads(run, http):
+    gateway = await run(configuration())
+    assert await statuses(http, gateway, DATA) == {200}
+    gateway.reload(configuration(admin={"token": "first"}))
+    assert await statuses(http, gateway, DATA) == {401}
+    gateway.reload(configuration(admin={"token": "second"}))
+    assert await statuses(http, gateway, DATA, bearer("first")) == {401}
+    assert await statuses(http, gateway, DATA, bearer("second")) == {200}
+    gateway.reload(configuration().model_copy(update={"admin": None}))
+    assert await statuses(http, gateway, DATA) == {404}
+
+
+async def test_beyond_loopback_the_console_is_off_until_there_is_a_token(run, http):
+    gateway = await run(configuration(admin={"listen": str(Address("0.0.0.0", 0))}))
+    reply = await ask(http, gateway.admin)
+    assert reply.status == 404 and "admin.token" in reply.text
+    assert await statuses(http, gateway, ["/healthz", "/metrics"]) == {200}
+    gateway.reload(configuration())  # it names loopback, but the listener stays where it is
+    assert await statuses(http, gateway, ["/", *DATA]) == {404}
+    gateway.reload(configuration(admin={"token": TOKEN}))
+    assert await statuses(http, gateway, ["/", *DATA], bearer(TOKEN)) == {200}
+
+
+async def test_each_agent_has_its_health_dialect_traffic_errors_and_headroom(run, http):
+    dead = f"http://127.0.0.1:{free_port()}"
+    async with Upstream() as good, Upstream("0.3", answer=lambda call: {"not": "A2A"}) as babbling:
+        good.card = {"name": "Good", "supportedInterfaces": [{"url": good.url}]}
+        secret = {"type": "bearer", "token": "upstream-secret"}
+        agents = {
+            "good": {"url": f"{good.url}?key=in-query", "rate_limit": {"per_minute": 3}, "credentials": secret},
+            "babbling": babbling.agent(),
+            "half": good.agent(replicas=[dead, good.origin]),
+            "dead": {"url": dead, "version": "0.3"},
+            "unused": {"url": dead},
+        }
+        gateway = await run(configuration(agents))
+        calls = [("good", it) for it in (send(), send("1.0"), rpc("tasks/get", {"id": "none"}), send())]
+        for name, body in [*calls, ("babbling", send()), ("dead", send()), *[("half", send())] * 4]:
+            await ask(http, f"{gateway.url}/agents/{name}", body)
+        seen = await agents_once(http, gateway, lambda it: it["half"]["calls"] == 4)
+
+    health = {"good": "up", "babbling": "failing", "half": "degraded", "dead": "down", "unused": "idle"}
+    assert {name: it["health"] for name, it in seen.items()} == health
+    wanted = {"calls": 4, "v0": 3, "v1": 1, "refused": 1, "failed": 0, "agent_errors": 1, "reason": "TASK_NOT_FOUND"}
+    assert seen["good"].items() >= (wanted | {"name": "Good", "speaks": [["1.0", "jsonrpc"]]}).items()
+    assert (seen["good"]["limits"]["spent"], sum(seen["good"]["trend"])) == (3, 4)
+    assert (seen["babbling"]["failed"], seen["babbling"]["reason"]) == (1, "INVALID_AGENT_RESPONSE")
+    assert "upstream-secret" not in json.dumps(seen) and "in-query" not in json.dumps(seen)
+
+
+async def test_the_share_of_0_3_leaves_out_calls_that_did_not_authenticate(run, http):
+    keys = [{"name": name, "sha256": hashlib.sha256(name.encode()).hexdigest()} for name in ("old", "moved")]
+    async with Upstream() as upstream:
+        gateway = await run(configuration({"a": upstream.agent(scopes=[])}, auth={"api_keys": keys}))
+        for key, version in [("nobody", "0.3")] * 3 + [
+            ("old", "0.3"),
+            ("old", "0.3"),
+            ("old", "1.0"),
+            ("moved", "1.0"),
+        ]:
+            await ask(http, gateway.url, send(version), bearer(key))
+
+    async def recorded():
+        usage = (await ask(http, f"{gateway.admin}/api/usage")).json
+        return usage["clients"] == 2 and usage
+
+    usage = await until(recorded)
+    assert (len(usage["days"]), [*map(sum, zip(*usage["days"], strict=True))]) == (30, [2, 2])
+    assert [(it["client"], it["v0"], it["v1"], it["agents"]) for it in usage["behind"]] == [("old", 2, 1, ["a"])]
+    timeline = (await ask(http, f"{gateway.admin}/api/overview")).json["timeline"]
+    assert [*map(sum, zip(*timeline, strict=True))] == [2, 2]
+
+
+async def test_with_redis_down_the_overview_still_comes(run, http):
+    agents = {"a": {"url": f"http://127.0.0.1:{free_port()}", "rate_limit": {"per_minute": 5}}}
+    gateway = await run(configuration(agents, redis={"url": f"redis://127.0.0.1:{free_port()}"}))
+    assert (await ask(http, f"{gateway.admin}/api/overview")).json["store"] == {"kind": "Redis", "up": False}
+    assert await statuses(http, gateway, ["/api/usage"]) == {503}
+
+
+async def test_the_translator_takes_only_bounded_json_from_its_own_page(run, http):
+    url = f"{(await run(configuration())).admin}/api/translate"
+    assert (await ask(http, url, send())).json["target"] == "1.0"
+    assert "not valid JSON" in (await ask(http, url, b"{")).json["problem"]
+    assert (await ask(http, url, b" " * (MAX_BYTES + 1))).status == 413
+    assert (await ask(http, url, send(), {"Content-Type": "text/plain"})).status == 415
+    assert (await ask(http, url, b"not gzip", {"Content-Encoding": "gzip"})).status == 400
+    assert (await ask(http, f"{url}?from=2.0", send())).status == 400
+    assert {it.status for it in await asyncio.gather(*(ask(http, url, send()) for _ in range(40)))} <= {200, 503}
+    assert (await ask(http, url, send())).status == 200

@@ -1,0 +1,141 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.demo.spellings import V0_3, V1_0
+from gateway.protocol.dialects import DIALECTS
+from gateway.server.console.translation import Untranslatable, translate
+from tests.support.upstream import frames, rpc
+
+DIRECTIONS = pytest.mark.parametrize(("source", "target"), [(V0_3, V1_0), (V1_0, V0_3)], ids=["0.3", "1.0"])
+
+
+def reply(result):
+    return {"jsonrpc": "2.0", "id": 7, "result": result}
+
+
+def stream(events):
+    return "".join(f"data: {json.dumps(reply(event))}\r\n\r\n" for event in events).encode()
+
+
+def pasted(value, source=None):
+    return translate(value if isinstance(value, bytes) else json.dumps(value).encode(), DIALECTS.get(source))
+
+
+def written(value):
+    return json.loads(pasted(value)["text"])
+
+
+@DIRECTIONS
+def test_requests_replies_events_and_bare_messages_are_recognised(source, target):
+    request = pasted(source.request("hi", "m1"))
+    assert (request["what"], request["source"], request["lost"]) == ("request", source.version, [])
+    assert json.loads(request["text"])["method"] == target.send
+    assert json.loads(request["text"])["params"]["message"] == target.question("hi", "m1")
+    assert written(source.question("hi", "m1")) == target.question("hi", "m1")
+    assert written({"message": source.question("hi", "m1")})["message"] == target.question("hi", "m1")
+    assert written(reply(source.reply(1, "hi"))) == reply(target.reply(1, "hi"))
+    for event, wanted in zip(source.events(1, "hi"), target.events(1, "hi"), strict=True):
+        assert written(reply(event)) == reply(wanted)
+        assert written(event) == wanted.get("task", wanted)
+
+
+@DIRECTIONS
+def test_a_stream_follows_the_stream_rules(source, target):
+    events = source.events(1, "hi")
+    assert frames(pasted(stream(events))["text"]) == [*map(reply, target.events(1, "hi"))]
+    assert "ended before the task did" in frames(pasted(stream(events[:2]))["text"])[-1]["error"]["message"]
+    assert "ends at event 3" in pasted(stream(events * 2))["note"]
+
+
+def test_errors_and_webhooks_are_translated():
+    error = written({"jsonrpc": "2.0", "id": 7, "error": {"code": -32001, "message": "gone"}})["error"]
+    assert (error["code"], error["data"][0]["reason"]) == (-32001, "TASK_NOT_FOUND")
+    older = {"taskId": "t", "pushNotificationConfig": {"id": "p", "url": "https://hook.example"}}
+    assert written(reply(older)) == reply({"taskId": "t", "id": "p", "url": "https://hook.example"})
+    assert written(written(reply([older]))) == reply([older])
+
+
+def test_numbers_keep_their_digits():
+    text = b'{"role":"user","messageId":"m","parts":[{"data":{"n":12345678901234567890123,"x":1.10}}]}'
+    assert '"n": 12345678901234567890123' in pasted(text)["text"] and '"x": 1.10' in pasted(text)["text"]
+
+
+@pytest.mark.parametrize(
+    ("value", "lost"),
+    [
+        (rpc("tasks/get", {"id": "t", "metadata": {"a": 1, "b": 2}}), {"params_metadata": ["params.metadata"]}),
+        (
+            reply({"kind": "task", "id": "t", "x": {"y": 1}, "status": {"state": "paused", "timestamp": "noon"}}),
+            {
+                "unknown_field": ["result.x"],
+                "unknown_state": ["result.status.state"],
+                "timestamp": ["result.status.timestamp"],
+            },
+        ),
+        (
+            {"role": "ROLE_AGENT", "metadata": {"x": 1}, "parts": [{"text": "a"}, {"text": "b", "x": 1}], "taskId": []},
+            {"unknown_field": ["parts[1].x"], "unreadable_field": ["taskId"]},
+        ),
+    ],
+)
+def test_each_loss_names_its_fields(value, lost):
+    assert {it["name"]: it["fields"] for it in pasted(value)["lost"]} == lost
+
+
+def test_past_the_bound_on_naming_losses_are_still_counted():
+    (loss,) = pasted(V0_3.question("hi", "m") | {f"extra{n}": n for n in range(900)})["lost"]
+    assert loss["count"] == 900
+    assert 0 < len(loss["fields"]) < 900 and all(field.startswith("extra") for field in loss["fields"])
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "problem"),
+    [
+        (b"", None, "The text is empty."),
+        (b"\xff", None, "not valid"),
+        (b"[" * 99 + b"]" * 99, None, "nests deeper"),
+        (b"[1]", None, "Paste a JSON object"),
+        (b": only a comment", None, "Paste a JSON object"),
+        ({"a": 1}, None, "The text is not a task, a message or an update."),
+        ({"role": "user", "messageId": "m", "parts": [{"text": 1}]}, None, "parts[0].text must be a string."),
+        (rpc("message/send", {}), None, "params.message is required."),
+        (rpc("message/send", {}), "1.0", "message/send is a method of A2A 0.3"),
+        (rpc("ListTasks", {}), None, "0.3 has no ListTasks"),
+    ],
+)
+def test_what_cannot_be_translated_says_why(value, source, problem):
+    with pytest.raises(Untranslatable) as caught:
+        pasted(value, source)
+    assert problem in str(caught.value)
+
+
+_NAMES = (
+    "jsonrpc id method params result error code kind messageId role parts status state message task url artifact "
+    "configs statusUpdate 2.0 user agent text completed tasks/get SendMessage"
+)
+_WORDS = st.sampled_from(_NAMES.split())
+_VALUES = st.recursive(
+    st.none() | st.integers() | st.floats(-9, 9) | _WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_WORDS, inner, max_size=4),
+)
+_SAMPLES = [it for each in (V0_3, V1_0) for it in (each.request("a", "m"), *map(reply, each.events(1, "a")))]
+
+
+@st.composite
+def _damaged(draw):
+    value = node = json.loads(json.dumps(draw(st.sampled_from(_SAMPLES))))
+    while (inner := [it for it in node.values() if type(it) is dict]) and draw(st.booleans()):
+        node = draw(st.sampled_from(inner))
+    node[draw(st.sampled_from([*node]) | _WORDS)] = draw(_VALUES)
+    return value
+
+
+@given(st.lists(_damaged() | _VALUES, min_size=1, max_size=3), st.sampled_from([None, "0.3", "1.0"]))
+def test_any_text_gives_a_translation_or_a_reason(values, source):
+    text = "".join(f"data: {json.dumps(value)}\n\n" for value in values).encode()
+    with contextlib.suppress(Untranslatable):
+        assert frames(pasted(text, source)["text"])
