@@ -88,6 +88,46 @@ def validate(path: Path) -> None:
 
 
 @main.command()
+@_config_option
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=15,
+    metavar="SECONDS",
+    help="How long each try may take. Default: 15.",
+)
+def check(path: Path, timeout: float) -> None:
+    """Try the store, each issuer, each credential and each agent's card. No message is sent."""
+    from gateway.commands import check as command
+
+    sys.exit(0 if command.check(_load(path), timeout) else 1)
+
+
+@main.command()
+@_config_option
+@click.option("--dialect", type=click.Choice(["0.2", "0.3", "1.0"]), help="Only the calls in this dialect.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+def callers(path: Path, dialect: str | None, as_json: bool) -> None:
+    """Show which clients spoke which dialect to which agent in the last 30 days."""
+    from gateway.commands import callers as command
+
+    with _problems_end_with(1, command.NoRecords):
+        command.callers(_load(path), dialect, as_json=as_json)
+
+
+@main.command()
+@click.option("--once", is_flag=True, help="Exit after the tour.")
+def demo(once: bool) -> None:
+    """Run a gateway, a 0.3 agent, a 1.0 agent and a token issuer on loopback, and show what passes between them."""
+    from gateway.app import StartError
+    from gateway.demo.running import run
+    from gateway.demo.tour import Wrong
+
+    with _problems_end_with(1, StartError, Wrong):
+        run(once=once)
+
+
+@main.command()
 @click.argument("name")
 def keygen(name: str) -> None:
     """Make an API key, and the configuration lines for its hash."""

@@ -1,0 +1,45 @@
+"""`callers`: the usage records of the last 30 days, as a table or as JSON."""
+
+import asyncio
+import json
+from datetime import UTC, datetime
+
+import click
+
+from gateway.commands import stores
+from gateway.commands.table import table
+from gateway.config.schema import Config
+from gateway.server.usage import totals
+from gateway.store.contract import StoreDown, UsageRow
+from gateway.store.formats import USAGE_DAYS
+
+_HEADINGS = ("CLIENT", "AGENT", "DIALECT", "CALLS", "REFUSED", "LAST SEEN")
+
+
+class NoRecords(Exception):
+    """The records cannot be read, which must not look like there being no callers."""
+
+
+def callers(config: Config, dialect: str | None, *, as_json: bool) -> None:
+    """Raises `NoRecords`."""
+    stores.silence_log()
+    found = [
+        {**key._asdict(), **usage._asdict(), "last_seen": f"{datetime.fromtimestamp(usage.last_seen, UTC):%FT%TZ}"}
+        for key, usage in totals(row for row in asyncio.run(_read(config)) if dialect in (None, row.key.dialect))
+    ]
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    elif found:
+        click.echo("\n".join(table([_HEADINGS, *([*map(str, row.values())] for row in found)], numbers=(3, 4))))
+    else:
+        click.echo(f"No calls{f' in {dialect}' if dialect else ''} in the last {USAGE_DAYS} days.")
+
+
+async def _read(config: Config) -> list[UsageRow]:
+    try:
+        if stores.is_unmade(config):
+            raise NoRecords(f"No gateway has kept records in {config.state_dir}. Run this where the gateway runs.")
+        async with stores.opened(config) as store:
+            return await store.read_usage()
+    except StoreDown as error:
+        raise NoRecords(f"The usage records cannot be read: {error}") from None

@@ -1,0 +1,42 @@
+"""The store as a command sees it: beside a running gateway, and without making files that the gateway must own."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+from gateway.app import build_store
+from gateway.config.schema import Config
+from gateway.store.contract import Store, StoreDown
+from gateway.store.database import FILE_NAME
+
+
+def is_unmade(config: Config) -> bool:
+    """Whether the store is a SQLite file that no gateway has made yet. Raises `StoreDown`."""
+    if config.redis:
+        return False
+    try:
+        (config.state_dir / FILE_NAME).stat()
+    except FileNotFoundError:
+        return True
+    except OSError as error:
+        raise StoreDown(unusable(config, error)) from None
+    return False
+
+
+def unusable(config: Config, error: OSError) -> str:
+    return f"cannot use {config.state_dir} ({error.strerror}); `state_dir` must be a writable folder"
+
+
+@contextlib.asynccontextmanager
+async def opened(config: Config) -> AsyncIterator[Store]:
+    """Raises `StoreDown`."""
+    async with contextlib.AsyncExitStack() as stack:
+        store = build_store(config)
+        stack.push_async_callback(store.close)
+        await store.open()
+        yield store
+
+
+def silence_log() -> None:
+    """A command reports each failure itself; the log would say it a second time, unescaped."""
+    logging.getLogger().addHandler(logging.NullHandler())

@@ -1,0 +1,68 @@
+"""The demo's agents. Each knows one dialect and refuses the other, and remembers its last call for the tour."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from gateway.demo.spellings import Spelling
+from gateway.protocol.model import Json
+
+_PAUSE_SECONDS = 0.15
+
+
+@dataclass
+class Seen:
+    """One call as the agent saw it: what it got, and each JSON-RPC response that it wrote."""
+
+    headers: Mapping[str, str]
+    request: Json
+    responses: list[Json] = field(default_factory=list)
+
+
+class Agent:
+    def __init__(self, id: str, description: str, spelling: Spelling, answer: Callable[[str], str]) -> None:
+        self.id, self.description, self.spelling, self.answer = id, description, spelling, answer
+        self.calls = 0
+        self.last = Seen({}, {})
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/.well-known/agent-card.json", self._card), web.post("/", self._call)]
+
+    async def _card(self, request: web.Request) -> web.Response:
+        return web.json_response(
+            {
+                "name": self.description,
+                "description": f"{self.description}, in A2A {self.spelling.version} alone.",
+                "version": "1",
+                "capabilities": {"streaming": True},
+                "defaultInputModes": ["text/plain"],
+                "defaultOutputModes": ["text/plain"],
+                "skills": [{"id": self.id, "name": self.id, "description": self.description, "tags": ["demo"]}],
+                **self.spelling.card(f"{request.url.origin()}/"),
+            }
+        )
+
+    async def _call(self, request: web.Request) -> web.StreamResponse:
+        call, spelling = await request.json(), self.spelling
+        seen = self.last = Seen(request.headers, call)
+        number = self.calls = self.calls + 1
+
+        def response(**body: Json) -> str:
+            seen.responses.append({"jsonrpc": "2.0", "id": call["id"], **body})
+            return json.dumps(seen.responses[-1])
+
+        if call["method"] not in (spelling.send, spelling.stream):
+            message = f"This agent knows only {spelling.send} and {spelling.stream}."
+            return web.json_response(text=response(error={"code": -32601, "message": message}))
+        answer = self.answer(" ".join(part.get("text", "") for part in call["params"]["message"]["parts"]))
+        if call["method"] == spelling.send:
+            return web.json_response(text=response(result=spelling.reply(number, answer)))
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        for index, event in enumerate(spelling.events(number, answer)):
+            await asyncio.sleep(_PAUSE_SECONDS if index else 0)
+            await stream.write(f"data: {response(result=event)}\n\n".encode())
+        return stream
