@@ -179,6 +179,7 @@ class Gateway:
         """Build, then swap. Open calls finish under the configuration that they began with."""
         self._front.site = self._build_site(config, self._front.site.proxy)
         self._logs.configure(config.log)
+        self._public.configure(config.limits)
         if fixed := [key for key, read in _FIXED_AT_START.items() if read(config) != read(self._first)]:
             logger.warning("these keys change only with a restart: %s", ", ".join(fixed))
 

@@ -16,6 +16,7 @@ _ESCAPE = re.compile(rb"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\\\)|\\u[dD][89
 _TOKEN = re.compile(rb'"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?[\d.eE+]++(?=\s*[,}]))|"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _MAX_TOKENS = 500
 _SLICE = 1 << 16
+_UNCOUNTED = bytes(set(range(256)) - set(b",[{"))
 
 
 class BadJson(ValueError):
@@ -60,15 +61,17 @@ def parse_reply(text: Buffer, nesting: int) -> Any:
 
 def count_values(text: Buffer) -> int:
     """About how many values `parse` would build, found without building any."""
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    count, in_string = 0, 0
-    for start in range(0, len(text), _SLICE):
-        if not in_string or text.find(b'"', start, start + _SLICE) >= 0:
-            pieces = bytes(text[start : start + _SLICE]).split(b'"')
-            outside = b"".join(pieces[in_string::2])
-            count += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
-            in_string = (in_string + len(pieces) - 1) % 2
+    count = in_string = end = 0
+    while (start := end) < len(text):
+        piece = bytes(text[start : start + _SLICE])
+        # A backslash at the very end takes the next byte with it.
+        end += len(piece) + (len(piece) - len(piece.rstrip(b"\\"))) % 2
+        if b'"' in piece or not in_string:
+            if b"\\" in piece and b'\\"' in piece:
+                piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+            runs = piece.split(b'"')
+            count += len(b"".join(runs[in_string::2]).translate(None, _UNCOUNTED))
+            in_string = (in_string + len(runs) - 1) % 2
     return count
 
 

@@ -15,7 +15,8 @@ def frame(data: bytes) -> bytes:
     """One event whose data is compact JSON."""
     if not data.isascii():
         for char, escape in _LINE_BREAKS.items():
-            data = data.replace(char, escape)
+            if char[-1] in data:  # a search for one byte is many times quicker
+                data = data.replace(char, escape)
     return b"data: %b\n\n" % data
 
 

@@ -44,18 +44,19 @@ def _place(url: str) -> str:
 
 
 class Agent:
-    """`twins` names every entry with this one's upstream, itself first: a conversation is reachable through each."""
+    """`twins` names the other entries with this one's upstream: a conversation is reachable through each."""
 
     def __init__(
         self, name: str, config: Config, session: aiohttp.ClientSession, previous: "Agent | None", *, owns_origin: bool
     ) -> None:
         self.name = name
-        self.twins = [name]
+        self.twins: list[str] = []
         self.config = own = config.agents[name]
         self.policy = Policy(own)
         self.upstream: Upstream = Upstream(own, session, previous.upstream if previous else None)
         self.forwarded = frozenset(_FORWARDED) | {header.lower() for header in own.headers.forward}
         self.isolated = own.isolation.enabled and not config.auth.anonymous
+        self.adopts = self.isolated and own.isolation.adopt
         self.recorded = self.isolated or own.replicas is not None
         self.capped = bool(own.rate_limit.concurrent or own.rate_limit.per_caller_concurrent)
         rates = own.rate_limit.per_minute or 0, own.rate_limit.per_caller_per_minute or 0
@@ -105,7 +106,7 @@ class Agents:
             places[_place(config.agents[name].url)].append(name)
         for names in places.values():
             for name in names:
-                self.by_name[name].twins += [other for other in names if other != name]
+                self.by_name[name].twins = [other for other in names if other != name]
 
         self._reserved = set(map(canonical, named))
         if wildcard := config.agents.get(WILDCARD):

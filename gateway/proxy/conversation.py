@@ -29,14 +29,16 @@ class Conversation:
 
     def receive(self, event: Event) -> bool:
         """Complete an event, and say whether the caller may see it only after `settle`."""
+        kind, body = event
         ids = model.fill_ids(event, *self.ids)
-        if event[0] == "message":
+        if kind == "message":
             ids = ids[0] or self.ids[0], ids[1] or self.ids[1]
-        # 0.3 does not say what a length of zero means, so between 0.3s the agent's reading stands.
-        elif event[0] == "task" and (self.link.exchange.envelope.dialect.major or self.link.endpoint.dialect.major):
-            model.trim_history(event[1], self.history_length)
-        if self.ownership:
-            self.ownership.restore_message_id(event)
+        elif kind == "task":
+            # 0.3 does not say what a length of zero means, so between 0.3s the agent's reading stands.
+            if self.link.exchange.envelope.dialect.major or self.link.endpoint.dialect.major:
+                model.trim_history(body, self.history_length)
+            if self.ownership:
+                self.ownership.restore_message_ids(body.get("history", ()))
         self.ids = ids
         return ids != self._settled
 
@@ -63,6 +65,6 @@ class Conversation:
     async def confirm(self, task: Json) -> Json:
         """Admit the answer about a task that was checked when it was named, so that it needs no second look."""
         named = self.ids[0]
-        if self.receive(("task", task)) and (self.ids[0] != named or self.link.agent.config.isolation.adopt):
+        if self.receive(("task", task)) and (self.ids[0] != named or self.link.agent.adopts):
             await self.settle()
         return task

@@ -23,6 +23,7 @@ _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache, no-
 _SLICE = 1 << 18
 _PEEK_BYTES = 1 << 16
 _PEEK_SECONDS = 1
+_CLOSING_SECONDS = 0.5
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")
 _commenting: set[asyncio.Task[None]] = set()
 
@@ -181,6 +182,8 @@ async def refuse(exchange: Exchange, error: GatewayError, resource_metadata: str
         quoted = (f'{name}="{_UNQUOTABLE.sub("?", value[:4096])}"' for name, value in parameters.items())
         exchange.headers["WWW-Authenticate"] = "Bearer " + ", ".join(quoted)
     await respond(exchange, status, body, envelope.content_type)
-    # aiohttp reads on so that the caller can finish sending, but inflating the rest would be work for nothing.
-    if not request.content.is_eof() and "Content-Encoding" in request.headers and request.transport:
-        request.transport.close()
+    # aiohttp reads on so that the caller can finish sending. That is for nothing if it has stalled, and dear if the
+    # rest must be inflated. Closing at once could destroy the reply unread.
+    hopeless = error.problem is Problem.REQUEST_TIMEOUT or "Content-Encoding" in request.headers
+    if hopeless and not request.content.is_eof() and request.transport:
+        asyncio.get_running_loop().call_later(_CLOSING_SECONDS, request.transport.close)

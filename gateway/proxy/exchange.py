@@ -131,7 +131,7 @@ class Exchange:
                 problem = Problem.INVALID_AGENT_RESPONSE if self.sent else Problem.TOO_LARGE
                 raise GatewayError(problem, f"{message} (`limits.buffered_bytes`).")
             if monotonic() >= give_up:
-                message = "The gateway holds too many large bodies (`limits.buffered_bytes`). Try again shortly."
+                message = "The gateway holds too many large bodies (`limits.buffered_bytes`)."
                 raise GatewayError(Problem.UNAVAILABLE, message, retry_after=1)
             await asyncio.sleep(0.02)
 
@@ -140,10 +140,16 @@ class Exchange:
             self.all.buffered -= self._held - max(keep, _FREE_BYTES)
         self._held = keep
 
-    async def weigh(self, body: jsontext.Buffer, patience: float) -> None:
-        """Before a parse. Many small values take far more memory than their text, so they count too."""
-        if len(body) > LARGE_BYTES:
-            await self.make_room(await self.work(jsontext.count_values, body) * _BYTES_PER_VALUE, patience)
+    def give_back(self, size: int) -> None:
+        self.release(self._held - max(size, 0))
+
+    async def weigh(self, body: jsontext.Buffer, patience: float) -> int:
+        """Before a parse. Many small values take far more memory than their text, so they are held too."""
+        if len(body) <= LARGE_BYTES:
+            return 0
+        size = await self.work(jsontext.count_values, body) * _BYTES_PER_VALUE
+        await self.make_room(size, patience)
+        return size
 
     async def work(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""

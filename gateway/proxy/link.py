@@ -14,7 +14,7 @@ from gateway.protocol.dialects import V0_3, V1_0
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
-from gateway.protocol.operations import READS, STREAMS, Operation
+from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
 from gateway.proxy.agents import Agent
 from gateway.proxy.exchange import Exchange
 from gateway.upstream import refusals
@@ -39,13 +39,14 @@ def viewer_of(agent: Agent, principal: Principal) -> Viewer:
 class Link:
     """One exchange's way to one agent. `endpoint` is set by `prepare`."""
 
-    __slots__ = ("_headers", "_reading", "agent", "agent_id", "endpoint", "exchange", "holder", "replica")
+    __slots__ = ("_headers", "_reading", "agent", "agent_id", "endpoint", "exchange", "held", "holder", "replica")
     endpoint: Endpoint
 
     def __init__(self, exchange: Exchange, agent: Agent, agent_id: str) -> None:
         self.exchange = exchange
         self.agent = agent
         self.agent_id = agent_id
+        self.held = 0  # what the last reply added to the exchange's memory
         self.holder = b""  # the tag of the replica that holds the conversation, if one does
         self.replica: Replica | None = None  # the one in use, which counts this call as load
         self._headers: CIMultiDict[str] = CIMultiDict()
@@ -190,7 +191,7 @@ class Link:
             raise refusal
         if not body and operation is Operation.DELETE_PUSH and reply.status < 300:
             return {}
-        await exchange.weigh(body, limits.store_seconds)
+        self.held = len(body) + await exchange.weigh(body, limits.store_seconds)
         return await exchange.work(self.decode, operation, body, reply)
 
     def decode(self, operation: Operation, body: jsontext.Buffer, reply: aiohttp.ClientResponse) -> Any:
@@ -205,6 +206,8 @@ class Link:
             if error.problem is not Problem.VERSION_NOT_SUPPORTED:
                 raise
             self.agent.discovery.forget(self.agent_id)
+            if operation in SENDS and not self.exchange.call.events:
+                self.exchange.sent = False
             message = f"The agent refused A2A {endpoint.dialect.version}. Try again; if it persists, tell the operator."
             raise GatewayError(Problem.UPSTREAM_FAILED, message, cause="check the agent's `version`") from None
 

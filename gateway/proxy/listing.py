@@ -5,6 +5,7 @@ import asyncio
 from gateway.protocol import model
 from gateway.protocol.dialects.timestamps import moment
 from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.jsontext import write
 from gateway.protocol.model import Json
 from gateway.proxy.link import Link
 from gateway.proxy.ownership import Ownership
@@ -38,6 +39,8 @@ async def list_tasks(store: Store, link: Link, ownership: Ownership, params: Jso
     except* GatewayError as failures:
         raise failures.exceptions[0] from None
     tasks = [task for fetch in fetches if (task := fetch.result()) and _wanted(task, params)]
+    for task in tasks:
+        ownership.restore_message_ids(task.get("history", ()))
     tasks.sort(key=_changed_at, reverse=True)
     whole = not cursor and not page.cursor
     return {
@@ -64,6 +67,7 @@ async def _fetch(link: Link, task_id: str, params: Json, turns: asyncio.Semaphor
         task.setdefault("artifacts", [])
     else:
         task.pop("artifacts", None)
+        link.exchange.give_back(link.held - len(await link.exchange.work(write, task)))
     return task
 
 

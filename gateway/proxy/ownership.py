@@ -6,21 +6,21 @@ the same records, for where they point; their owners are then not enforced.
 """
 
 import asyncio
-import hashlib
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import monotonic
+
+from msgspec.structs import replace
 
 from gateway.config.agent import WILDCARD
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.protocol.model import Event, Json
+from gateway.protocol.model import Json
 from gateway.protocol.operations import SENDS, Operation
 from gateway.proxy.agents import canonical
 from gateway.proxy.link import Link
-from gateway.store.contract import Kind, Record, Reference, Store, StoreDown
+from gateway.store.contract import Kind, Quota, Record, Reference, Store, StoreDown, Verdict
 
 # Begins every stand-in for a message id, so that a caller who sends such an id is never taken at its word.
-_STAND_IN = "a2a9a7e0"
+_STAND_IN = "a2a-gateway."
 _UUID_LENGTH = 32
 _RETRY_SECONDS = 0.1
 
@@ -39,56 +39,84 @@ def task_not_found() -> GatewayError:
 
 
 def store_down(error: StoreDown) -> GatewayError:
-    message = "The gateway cannot reach its records. Try again shortly."
+    message = "The gateway cannot reach its records."
     return GatewayError(Problem.UNAVAILABLE, message, cause=str(error), retry_after=2)
 
 
 class Ownership:
     """One call's dealings with the records."""
 
-    __slots__ = ("_link", "_message", "_message_ids", "_owner", "_store", "listing")
+    __slots__ = ("_link", "_message", "_owner", "_store", "listing")
 
     def __init__(self, store: Store, link: Link) -> None:
         self._store = store
         self._link = link
         self._owner = link.exchange.principal.owner
         self._message: Json | None = None
-        self._message_ids: tuple[str, str] | None = None  # the upstream's and the caller's, where they differ
         name = link.agent.name
         self.listing = f"{name}/{canonical(link.agent_id)}" if name == WILDCARD else name
 
     def references(self, kind: Kind, name: str, *, claim: bool, context: str = "") -> list[Reference]:
         """The first is this agent's own. Agents behind `"*"` may share their contexts, so those share one scope."""
-        twins = self._link.agent.twins
-        if kind == "task":
-            own = Reference(self.listing, kind, name, claim, self.listing, context)
-        else:
+        agent = self._link.agent
+        if kind != "task":
             name = _plain(name)
-            own = Reference(twins[0], kind, name, claim)
-        return [own] if len(twins) == 1 else [own, *(Reference(twin, kind, name, claim) for twin in twins[1:])]
+            references = [Reference(agent.name, kind, name, claim)]
+        else:
+            references = [Reference(self.listing, kind, name, claim, self.listing, context)]
+            if agent.adopts:
+                references.append(Reference(f"#{self.listing}", kind, _plain(name), claim))
+        for twin in agent.twins:
+            references.append(Reference(twin, kind, name, claim))
+            if kind == "task" and agent.adopts:
+                references.append(Reference(f"#{twin}", kind, _plain(name), claim))
+        return references
 
     def named_in(self, operation: Operation, params: Json) -> list[Reference]:
         """What a request names, the most telling first."""
         agent = self._link.agent
-        adopt = agent.isolated and agent.config.isolation.adopt
         source = params["message"] if operation in SENDS else params
-        references = self.references("task", source["taskId"], claim=adopt) if "taskId" in source else []
+        references = self.references("task", source["taskId"], claim=agent.adopts) if "taskId" in source else []
         if operation in SENDS:
             if "contextId" in source:
                 references += self.references("context", source["contextId"], claim=True)
             for task_id in source.get("referenceTaskIds", ()):
-                references += self.references("task", task_id, claim=adopt)
+                references += self.references("task", task_id, claim=agent.adopts)
             if agent.isolated:
                 self._message = source
                 references += self.references("message", source["messageId"], claim=True)
+            elif not references and not self._store.healthy:  # the reply could not be recorded
+                raise StoreDown("the store is down")
         return references
 
-    def judge(self, references: Sequence[Reference], records: Sequence[Record | None]) -> None:
-        """Refuse what is not the caller's, and point the link at the replica that holds the rest."""
+    async def admit(self, quota: Quota | None, references: list[Reference]) -> Verdict:
+        """Spend from `quota`, and refuse a request that names what is not the caller's."""
+        agent = self._link.agent
+        keep_days = agent.config.isolation.keep_days
+        if references and (agent.twins or agent.adopts):
+            # One id has several records here, and a caller whom one of them refuses must not gain the others.
+            looks = [replace(reference, claim=False) for reference in references]
+            verdict = await self._store.admit(self._owner, quota, looks, keep_days)
+            if verdict.wait:
+                return verdict
+            self._judge(references, verdict.records)
+            quota = None
+        verdict = await self._store.admit(self._owner, quota, references, keep_days)
+        if not verdict.wait:
+            repeated = self._judge(references, verdict.records)
+            message = self._message
+            if message and (repeated or message["messageId"].casefold().lstrip().startswith(_STAND_IN)):
+                # Some agents answer a repeated messageId with the stored task, whoever asks. This caller gets an id
+                # of its own, the same on each retry.
+                message["messageId"] = self._stand_in() + message["messageId"]
+        return verdict
+
+    def _judge(self, references: Sequence[Reference], records: Sequence[Record | None]) -> bool:
+        """Points the link at the replica that holds the conversation. Says if the message's id is someone else's."""
         link, repeated = self._link, False
         for reference, record in zip(references, records, strict=True):
             if record is None:
-                if link.agent.isolated and reference.listing:
+                if link.agent.isolated and reference.listing and not reference.claim:
                     raise task_not_found()
             elif record.owner == self._owner or not link.agent.isolated:
                 link.holder = link.holder or record.replica
@@ -98,21 +126,15 @@ class Ownership:
                 raise GatewayError(Problem.INVALID_PARAMS, "params.message.contextId is not one of your contexts.")
             else:
                 repeated = True
-        message = self._message
-        if message and (repeated or _plain(message["messageId"]).startswith(_STAND_IN)):
-            # Some agents answer a repeated messageId with the stored task, whoever asks. This caller gets an id of
-            # its own, the same on each retry.
-            digest = hashlib.sha256(self._owner + message["messageId"].encode()).digest()
-            stand_in = _STAND_IN + str(uuid.UUID(bytes=digest[:16], version=4))[len(_STAND_IN) :]
-            self._message_ids = stand_in, message["messageId"]
-            message["messageId"] = stand_in
+        return repeated
 
-    def restore_message_id(self, event: Event) -> None:
-        if self._message_ids:
-            kind, body = event
-            for message in body.get("history", ()) if kind == "task" else [body] if kind == "message" else ():
-                if message["messageId"] == self._message_ids[0]:
-                    message["messageId"] = self._message_ids[1]
+    def _stand_in(self) -> str:
+        return f"{_STAND_IN}{self._owner.hex()}."
+
+    def restore_message_ids(self, messages: Iterable[Json]) -> None:
+        for message in messages:
+            if message["messageId"].startswith(_STAND_IN):
+                message["messageId"] = message["messageId"].removeprefix(self._stand_in())
 
     async def record(self, ids: tuple[str, str]) -> None:
         """Make a reply's task and context the caller's, or refuse the reply if they are someone else's.

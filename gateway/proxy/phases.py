@@ -71,19 +71,20 @@ class Proxy:
             references = ownership.named_in(operation, params) if ownership else []
             quota = agent.quota if limited else None
             if quota or references:
-                keep_days = agent.config.isolation.keep_days
-                verdict = await self.store.admit(exchange.principal.owner, quota, references, keep_days)
+                verdict = await (
+                    ownership.admit(quota, references)
+                    if ownership
+                    else self.store.admit(exchange.principal.owner, quota, (), 0)
+                )
                 if verdict.wait:
                     raise rate_limited(agent, verdict)
-                if ownership:
-                    ownership.judge(references, verdict.records)
             conversation = Conversation(link, ownership, operation, params)
             exchange.call.task_id, exchange.call.context_id = conversation.ids
             await link.prepare()
             await self._perform(conversation, operation, params)
         except AgentError as error:
             # Adoption lets an unknown id reach the agent, whose answer must not set it apart from someone else's.
-            if error.problem is Problem.TASK_NOT_FOUND and agent.isolated and agent.config.isolation.adopt:
+            if error.problem is Problem.TASK_NOT_FOUND and agent.adopts:
                 raise task_not_found() from None
             raise
         finally:

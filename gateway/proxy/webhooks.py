@@ -17,6 +17,7 @@ from yarl import URL
 
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
+from gateway.upstream.client import IDLE_SECONDS, Connector
 from gateway.upstream.upstream import BROKEN
 
 _LOOKUP_SECONDS = 5
@@ -69,8 +70,8 @@ class Webhooks:
         self._resolver = resolver or OwnThreads()
         self._guarded, self._allowed = (
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(
-                    limit=0, force_close=True, resolver=self._resolver, socket_factory=socket_factory
+                connector=Connector(
+                    limit=0, keepalive_timeout=IDLE_SECONDS, resolver=self._resolver, socket_factory=socket_factory
                 ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=_POST_SECONDS),

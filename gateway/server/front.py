@@ -123,6 +123,8 @@ def _with_outcome(error: GatewayError, exchange: Exchange) -> GatewayError:
         facts["taskId"] = exchange.call.task_id
         notes.append(f"Get task {exchange.call.task_id[:200]} to learn its state.")
     error = error.noting(**facts)
+    if facts.get("delivery") == "unknown":
+        error.retry_after = None  # HTTP libraries repeat a request that gets one
     error.message = " ".join([error.message, *notes])
     return error
 

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
@@ -21,6 +22,11 @@ _CLOSING_SECONDS = 0.5
 
 class _Connection(web.RequestHandler):
     __slots__ = ()
+
+    def log_exception(self, *args: Any, **options: Any) -> None:
+        """aiohttp meets a broken body again as it reads on after the refusal. That is no fault of ours."""
+        if not isinstance(options.get("exc_info"), web.RequestPayloadError):
+            super().log_exception(*args, **options)
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
@@ -60,14 +66,18 @@ class Listener:
         """Returns the address in use, which differs for port 0. Raises `OSError`."""
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         listening = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Connections inherit it, so the kernel ends one whose last bytes stay unread after its call has ended.
-            milliseconds = int(2000 * self._limits.write_seconds)
-            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        self._socket = listening
+        self.configure(self._limits)
         await self._runner.setup()
         self._site = web.SockSite(self._runner, listening, ssl_context=context, backlog=_BACKLOG)
         await self._site.start()
         return Address(address.host, listening.getsockname()[1])
+
+    def configure(self, limits: Limits) -> None:
+        """New connections inherit this, so the kernel ends one whose last bytes stay unread after its call is over."""
+        if hasattr(socket, "TCP_USER_TIMEOUT") and self._socket.fileno() >= 0:
+            milliseconds = int(min(2000 * limits.write_seconds, 2**31 - 1))
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
     async def stop_accepting(self) -> None:
         if self._site:

@@ -1,5 +1,6 @@
 """The HTTP client for upstreams and issuers. It keeps no cookies, and no limit that one agent could use up."""
 
+import asyncio
 import select
 from collections.abc import AsyncIterator
 from typing import Any
@@ -13,6 +14,7 @@ IDLE_SECONDS = 1.5
 SLICE = 1 << 18
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 _MAX_STALE = 100
+_ALWAYS_BUFFERED = 1 << 13  # the kernel takes this much, whether or not the peer reads
 
 
 class Connector(aiohttp.TCPConnector):
@@ -25,7 +27,15 @@ class Connector(aiohttp.TCPConnector):
                 break
             connection.close()
             connection = await super().connect(req, traces, timeout)
+        if int(req.headers.get("Content-Length", 0)) > _ALWAYS_BUFFERED and (transport := connection.transport):
+            connection.add_callback(lambda: _abandon_unsent(transport))
         return connection
+
+
+def _abandon_unsent(transport: asyncio.Transport) -> None:
+    """Closing would wait for ever on a server that has stopped reading the request."""
+    if transport.get_write_buffer_size():
+        transport.abort()
 
 
 def _hung_up(connection: Connection) -> bool:

@@ -49,4 +49,5 @@ def test_events_before_one_that_is_too_large_are_kept():
 
 def test_a_frame_is_one_line_for_every_client():
     assert frame('"a\u2028b\u2029c\u0085é"'.encode()) == 'data: "a\\u2028b\\u2029c\\u0085é"\n\n'.encode()
+    assert frame('"ü"'.encode()) == 'data: "ü"\n\n'.encode()
     assert frame(b"{}") == b"data: {}\n\n"
