@@ -9,7 +9,7 @@ from aiohttp import web
 
 from gateway.protocol import jsontext, sse
 from gateway.protocol.bindings.binding import EVENT_STREAM, Envelope
-from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope
+from gateway.protocol.bindings.jsonrpc import PEEK_BYTES, JsonRpcEnvelope
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import STREAMS, Operation
 from gateway.proxy.exchange import Exchange
@@ -21,7 +21,6 @@ STALLED_READER = GatewayError(Problem.REQUEST_TIMEOUT, "The caller stopped readi
 
 _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 _SLICE = 1 << 18
-_PEEK_BYTES = 1 << 16
 _PEEK_SECONDS = 1
 _CLOSING_SECONDS = 0.5
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")
@@ -69,7 +68,7 @@ def _awaits_permission(request: web.BaseRequest) -> bool:
 
 def _salvage_id(exchange: Exchange, body: jsontext.Buffer) -> None:
     if isinstance(exchange.envelope, JsonRpcEnvelope):
-        exchange.envelope.id = jsontext.find_id(body[:_PEEK_BYTES])
+        exchange.envelope.id = jsontext.find_id(body[:PEEK_BYTES])
 
 
 async def _peek(exchange: Exchange) -> None:
@@ -79,8 +78,8 @@ async def _peek(exchange: Exchange) -> None:
         return
     exchange.expect(_PEEK_SECONDS, STALLED_UPLOAD)
     try:
-        while len(start) < _PEEK_BYTES and not content.at_eof():
-            start += await content.read(_PEEK_BYTES - len(start))
+        while len(start) < PEEK_BYTES and not content.at_eof():
+            start += await content.read(PEEK_BYTES - len(start))
     except web.RequestPayloadError:
         pass
     except asyncio.CancelledError:

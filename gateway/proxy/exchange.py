@@ -25,6 +25,7 @@ T = TypeVar("T")
 # What each call may hold outside the shared budget, so that large uploads cannot starve small calls.
 _FREE_BYTES = 1 << 16
 LARGE_BYTES = 1 << 17
+_FULL_READ = 1 << 15
 _BYTES_PER_VALUE = 64
 _TICK_SECONDS = 0.1
 _CALLS_PER_TICK = 2000
@@ -114,18 +115,27 @@ class Exchange:
         return reason if reason and self._task and self._task.uncancel() == 0 else None
 
     def hold(self, size: int) -> bool:
-        """Count `size` more bytes against `limits.buffered_bytes`, if there is room."""
-        charge = max(self._held + size, _FREE_BYTES) - max(self._held, _FREE_BYTES)
-        if charge and self.all.buffered + charge > self.limits.buffered_bytes:
-            return False
-        self.all.buffered += charge
-        self._held += size
+        """Count the bytes of a read that is small and fits. For any other, await `make_room`."""
+        return size < _FULL_READ and self._charge(size)
+
+    def _charge(self, size: int) -> bool:
+        held = self._held + size
+        if held > _FREE_BYTES:
+            charge = held - max(self._held, _FREE_BYTES)
+            if self.all.buffered + charge > self.limits.buffered_bytes:
+                return False
+            self.all.buffered += charge
+        self._held = held
         return True
 
     async def make_room(self, size: int, patience: float) -> None:
-        """As `hold`, but waits up to `patience` seconds for other calls to finish, and then raises."""
+        """Count `size` more bytes against `limits.buffered_bytes`, waiting up to `patience` seconds for room.
+
+        It always lets other calls run: a reader of compressed data may never have to wait for its next read.
+        """
+        await asyncio.sleep(0)
         give_up = monotonic() + patience
-        while not self.hold(size):
+        while not self._charge(size):
             if self._held + size > self.limits.buffered_bytes:
                 message = f"The body needs more memory than the limit of {self.limits.buffered_bytes} bytes"
                 problem = Problem.INVALID_AGENT_RESPONSE if self.sent else Problem.TOO_LARGE

@@ -104,7 +104,7 @@ class Ownership:
         verdict = await self._store.admit(self._owner, quota, references, keep_days)
         if not verdict.wait:
             repeated = self._judge(references, verdict.records)
-            message = self._message
+            message, self._message = self._message, None  # a stream must not keep its request alive
             if message and (repeated or message["messageId"].casefold().lstrip().startswith(_STAND_IN)):
                 # Some agents answer a repeated messageId with the stored task, whoever asks. This caller gets an id
                 # of its own, the same on each retry.

@@ -25,6 +25,7 @@ from gateway.proxy.streaming import Stream
 from gateway.store.contract import Store
 from gateway.telemetry.metrics import Metrics
 
+_WEBHOOK = "taskPushNotificationConfig"
 _NEVER_LIMITED = frozenset({Operation.CANCEL})
 
 
@@ -94,8 +95,10 @@ class Proxy:
     async def _perform(self, conversation: Conversation, operation: Operation, params: Json) -> None:
         link = conversation.link
         exchange = link.exchange
-        if operation in SENDS and (config := params.get("configuration", {}).get("taskPushNotificationConfig")):
-            conversation.registration = await self.push.register(link, config, conversation.ids[0])
+        if operation in SENDS and _WEBHOOK in params.get("configuration", ()):
+            conversation.registration = await self.push.register(
+                link, params["configuration"][_WEBHOOK], conversation.ids[0]
+            )
         if operation in STREAMS:
             if (link.endpoint.capabilities or {}).get("streaming") is False:
                 raise GatewayError(Problem.UNSUPPORTED_OPERATION, "This agent does not stream. Send without streaming.")

@@ -29,6 +29,7 @@ def written(envelope, error):
         (b'{"id":"a","x":' + b"[" * 30 + b"]" * 30 + b"}", -32600, "a", "deeper than 20"),
         (b"[]", -32600, None, "no batches"),
         (b"5", -32600, None, "request object"),
+        pytest.param(b'{"id":"%b"}' % (b"x" * 4097), -32600, None, "at most 4096", id="long id"),
         (b'{"id":{}}', -32600, None, "`id`"),
         (b'{"id":1.5,"jsonrpc":"1.0"}', -32600, 1.5, "`jsonrpc`"),
         (b'{"id":1,"jsonrpc":"2.0"}', -32600, 1, "`method`"),

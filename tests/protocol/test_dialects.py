@@ -165,6 +165,7 @@ def test_a_respelled_key_is_read_or_dropped_and_never_passed_on(respelled):
         ({"parts": [{"text": "a", "url": "b"}]}, "params.message.parts[0] must hold exactly one"),
         ({"parts": [{"kind": "file", "text": "a"}]}, 'params.message.parts[0].kind must be "text"'),
         ({"parts": [{"url": "a", "file": {"uri": "b"}}]}, "params.message.parts[0] has `url` both"),
+        ({"contextId": "c" * 4097}, "params.message.contextId may have at most 4096"),
         ({"metadata": []}, "params.message.metadata must be an object"),
         ({"referenceTaskIds": ["t"] * 101}, "params.message.referenceTaskIds may hold at most 100"),
     ],

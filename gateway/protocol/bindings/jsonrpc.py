@@ -8,7 +8,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
 from gateway.protocol.bindings.details import plain_details, typed_details
 from gateway.protocol.dialects import V0_3, V1_0
-from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.dialect import MAX_ID_LENGTH, UpstreamDialect
 from gateway.protocol.dialects.shapes import Unreadable
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, TooDeep, write
@@ -16,7 +16,9 @@ from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
 
 NAME = "jsonrpc"
-_ID_TYPES = (str, int, Raw, type(None))
+PEEK_BYTES = 1 << 16  # how far into a refused body its id is looked for
+_TEXTS = (str, Raw)  # a number with a fraction is kept as its text
+_ID_TYPES = (*_TEXTS, int, type(None))
 
 
 def unparsable(error: BadJson) -> GatewayError:
@@ -37,15 +39,16 @@ class JsonRpcEnvelope(Envelope):
             call = jsontext.parse(body, nesting)
         except BadJson as error:
             # JSON-RPC wants a null id for text that is not JSON.
-            self.id = None if isinstance(error, BadSyntax) else jsontext.find_id(body)
+            self.id = None if isinstance(error, BadSyntax) else jsontext.find_id(body[:PEEK_BYTES])
             raise unparsable(error) from None
         if type(call) is list:
             raise _invalid("A2A has no batches. Send one JSON-RPC request object per HTTP request.")
         if type(call) is not dict:
             raise _invalid("The body must be a JSON-RPC request object.")
-        if type(call.get("id")) not in _ID_TYPES:
-            raise _invalid("`id` must be a string or a number.")
-        self.id, method = call.get("id"), call.get("method")
+        call_id, method = call.get("id"), call.get("method")
+        if type(call_id) not in _ID_TYPES or (isinstance(call_id, _TEXTS) and len(call_id) > MAX_ID_LENGTH):
+            raise _invalid(f"`id` must be a number, or a string of at most {MAX_ID_LENGTH} characters.")
+        self.id = call_id
         if call.get("jsonrpc") != "2.0":
             raise _invalid('`jsonrpc` must be "2.0".')
         if type(method) is not str:

@@ -23,12 +23,13 @@ from gateway.protocol.dialects.shapes import (
 )
 from gateway.protocol.losses import Loss
 from gateway.protocol.model import Event, Json
-from gateway.protocol.operations import EVENTS, Operation
+from gateway.protocol.operations import EVENTS, SENDS, Operation
 
 ObjectReader = Callable[[Any, Reading], Json]
 
 MAX_PAGE_SIZE = 100
 MAX_REFERENCES = 100
+MAX_ID_LENGTH = 4096
 _KEEPS_METADATA = {"metadata": mapping}
 
 
@@ -47,6 +48,12 @@ def _task_params(**fields: Reader) -> ObjectReader:
         return params
 
     return rename
+
+
+def _bound_id(value: str, *path: str) -> None:
+    """Ids are held for as long as a stream is open, and recorded."""
+    if len(value) > MAX_ID_LENGTH:
+        raise Unreadable(f"may have at most {MAX_ID_LENGTH} characters", *path)
 
 
 def _page_size(value: Any, reading: Reading) -> int:
@@ -123,14 +130,23 @@ class Dialect(ABC):
 
     def decode_params(self, operation: Operation, value: Any, reading: Reading) -> Json:
         """A caller's params. Raises `Unreadable`."""
-        return self._params[operation]({} if value is None else value, reading)
+        params = self._params[operation]({} if value is None else value, reading)
+        if operation not in SENDS:
+            _bound_id(params.get("taskId", ""), "id")
+        return params
 
     def _decode_send(self, value: Any, reading: Reading) -> Json:
         params = self._send(value, reading)
-        if not params["message"]["parts"]:
+        message = params["message"]
+        if not message["parts"]:
             raise Unreadable("must hold at least one part", "message", "parts")
-        if len(params["message"].get("referenceTaskIds", ())) > MAX_REFERENCES:
-            raise Unreadable(f"may hold at most {MAX_REFERENCES} ids", "message", "referenceTaskIds")
+        for name in ("messageId", "taskId", "contextId"):
+            if name in message:
+                _bound_id(message[name], "message", name)
+        if references := message.get("referenceTaskIds"):
+            if len(references) > MAX_REFERENCES:
+                raise Unreadable(f"may hold at most {MAX_REFERENCES} ids", "message", "referenceTaskIds")
+            _bound_id(max(references, key=len), "message", "referenceTaskIds")
         configuration = params.get("configuration")
         if configuration is not None:
             if not configuration.pop("blocking", self.waits_by_default):
