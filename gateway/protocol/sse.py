@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 
 COMMENT = b": keep-alive\n\n"
+_HEARTBEATS = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
 # Some clients split lines on these too. In JSON they occur only inside strings, where an escape means the same.
 _LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\u0085"}
 
@@ -21,9 +22,9 @@ def frame(data: bytes) -> bytes:
 
 
 class Parser:
-    """Yields each event's data. Names and ids are not needed: A2A events and errors say in their data what they are."""
+    """Yields each event's data. A2A events say in their data what they are; a name only marks a heartbeat."""
 
-    __slots__ = ("_after_cr", "_data", "_first", "_limit", "_line")
+    __slots__ = ("_after_cr", "_data", "_first", "_heartbeat", "_limit", "_line")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -31,6 +32,7 @@ class Parser:
         self._data: bytes | bytearray | None = None
         self._after_cr = False
         self._first = True
+        self._heartbeat = False
 
     @property
     def held(self) -> int:
@@ -57,9 +59,9 @@ class Parser:
         data, limit = self._data, self._limit
         for line in lines:
             if not line:
-                if data:
+                if data and not self._heartbeat:
                     events.append(data)
-                data = None
+                data, self._heartbeat = None, False
             elif len(line) + (len(data) if data else 0) > limit:
                 return [*events, EventTooLarge()]
             elif line.startswith(b"data:") or line == b"data":
@@ -69,6 +71,8 @@ class Parser:
                 else:
                     data = data if isinstance(data, bytearray) else bytearray(data)
                     data += b"\n" + value
+            elif line.startswith(b"event:"):
+                self._heartbeat = line[6:].strip().lower() in _HEARTBEATS
         self._data = data
         if rest:
             self._line += rest

@@ -24,7 +24,7 @@ class Conversation:
         self.ids: tuple[str, str] = source.get("taskId", ""), source.get("contextId", "")
         self.continued = "taskId" in source
         self.history_length: int | None = options.get("historyLength") if operation in _WITH_HISTORY else None
-        self.registration: Registration | None = None  # of a webhook that came with a send
+        self.registration: Registration | None = None  # of a webhook that the upstream has yet to take
         self._settled: tuple[str, str] | None = None
 
     def receive(self, event: Event) -> bool:

@@ -39,7 +39,19 @@ def viewer_of(agent: Agent, principal: Principal) -> Viewer:
 class Link:
     """One exchange's way to one agent. `endpoint` is set by `prepare`."""
 
-    __slots__ = ("_headers", "_reading", "agent", "agent_id", "endpoint", "exchange", "held", "holder", "replica")
+    __slots__ = (
+        "_credentials",
+        "_headers",
+        "_reading",
+        "agent",
+        "agent_id",
+        "endpoint",
+        "exchange",
+        "held",
+        "holder",
+        "replica",
+        "secrets",
+    )
     endpoint: Endpoint
 
     def __init__(self, exchange: Exchange, agent: Agent, agent_id: str) -> None:
@@ -47,6 +59,7 @@ class Link:
         self.agent = agent
         self.agent_id = agent_id
         self.held = 0  # what the last reply added to the exchange's memory
+        self.secrets: tuple[str, ...] = ()  # sent besides the credentials, and as little the caller's to see
         self.holder = b""  # the tag of the replica that holds the conversation, if one does
         self.replica: Replica | None = None  # the one in use, which counts this call as load
         self._headers: CIMultiDict[str] = CIMultiDict()
@@ -77,13 +90,15 @@ class Link:
             headers["traceparent"] = call.traceparent
         headers.update(agent.upstream.headers)
         headers.update(exchange.principal.headers)
-        headers.update(await agent.credential.headers(exchange.principal.token))
+        self._credentials = await agent.credential.headers(exchange.principal.token)
+        headers.update(self._credentials)
         headers["A2A-Version"] = dialect.version
 
     def fork(self, holder: bytes) -> "Link":
         """A prepared link to another replica, for the same exchange."""
         link = Link(self.exchange, self.agent, self.agent_id)
         link.endpoint, link._headers, link._reading, link.holder = self.endpoint, self._headers, self._reading, holder
+        link._credentials = self._credentials
         return link
 
     def close(self) -> None:
@@ -186,7 +201,7 @@ class Link:
         if reply.status in refusals.STATUSES:
             if reply.status == 401:
                 self.agent.credential.forget(exchange.principal.token)
-            refusal = refusals.read_refusal(reply, body, self._headers, personal=self.agent.credential.personal)
+            refusal = refusals.read_refusal(reply, body, self._hidden, personal=self.agent.credential.personal)
             assert refusal
             raise refusal
         if not body and operation is Operation.DELETE_PUSH and reply.status < 300:
@@ -204,19 +219,32 @@ class Link:
             raise self._invalid(str(error), reply, body) from None
         except AgentError as error:
             if error.problem is not Problem.VERSION_NOT_SUPPORTED:
-                raise
+                raise self._without_secrets(error) from None
             self.agent.discovery.forget(self.agent_id)
             if operation in SENDS and not self.exchange.call.events:
                 self.exchange.sent = False
             message = f"The agent refused A2A {endpoint.dialect.version}. Try again; if it persists, tell the operator."
             raise GatewayError(Problem.UPSTREAM_FAILED, message, cause="check the agent's `version`") from None
 
+    @property
+    def _hidden(self) -> tuple[str, ...]:
+        return *self.secrets, *self._credentials.values()
+
+    def _without_secrets(self, error: AgentError) -> AgentError:
+        """Validators echo their input."""
+        said = jsontext.write([error.message, error.data]).decode()
+        hidden = refusals.hide(said, self._hidden)
+        try:
+            return error if hidden == said else AgentError(error.code, *jsontext.parse(hidden.encode(), len(hidden)))
+        except jsontext.BadJson:  # a secret of digits stood in a number
+            return AgentError(error.code, "")
+
     def _invalid(self, complaint: str, reply: aiohttp.ClientResponse, body: jsontext.Buffer = b"") -> GatewayError:
         message = f"The agent's reply (HTTP {reply.status}) {complaint}."
         if 300 <= reply.status < 400:
             message = f"The agent answered with a redirect (HTTP {reply.status}), which the gateway does not follow."
         elif 400 <= reply.status < 500 and self.agent.credential.personal:  # Work IQ says "wrong tenant" with a 400
-            message = f"{message} {refusals.explanation(body, self._headers)}".strip()
+            message = f"{message} {refusals.explanation(body, self._hidden)}".strip()
         cause = f"HTTP {reply.status} {reply.content_type[:50]}: {complaint}"
         return GatewayError(Problem.INVALID_AGENT_RESPONSE, message, cause=cause)
 

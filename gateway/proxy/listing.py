@@ -36,7 +36,7 @@ async def list_tasks(store: Store, link: Link, ownership: Ownership, params: Jso
                 group.create_task(_fetch(link.fork(holder), task_id, params, turns))
                 for task_id, holder in zip(page.ids, holders, strict=True)
             ]
-    except* GatewayError as failures:
+    except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     tasks = [task for fetch in fetches if (task := fetch.result()) and _wanted(task, params)]
     for task in tasks:

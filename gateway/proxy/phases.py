@@ -1,5 +1,6 @@
 """The phases of a call, in order. Every binding and dialect runs through this one function."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ from gateway.proxy.link import Link
 from gateway.proxy.ownership import Ownership, task_not_found
 from gateway.proxy.push import PushConfigs
 from gateway.proxy.streaming import Stream
-from gateway.store.contract import Store
+from gateway.store.contract import Store, StoreDown
 from gateway.telemetry.metrics import Metrics
 
 _WEBHOOK = "taskPushNotificationConfig"
@@ -66,6 +67,7 @@ class Proxy:
         slots: list[Hashable] = []
         limited = operation not in _NEVER_LIMITED
         ownership = Ownership(self.store, link) if agent.recorded else None
+        conversation = Conversation(link, ownership, operation, params)
         try:
             if limited and agent.capped:
                 slots = self.slots.take(agent, exchange.principal.owner)
@@ -79,11 +81,13 @@ class Proxy:
                 )
                 if verdict.wait:
                     raise rate_limited(agent, verdict)
-            conversation = Conversation(link, ownership, operation, params)
             exchange.call.task_id, exchange.call.context_id = conversation.ids
             await link.prepare()
             await self._perform(conversation, operation, params)
-        except AgentError as error:
+        except GatewayError as error:
+            if conversation.registration and (isinstance(error, AgentError) or not exchange.sent):
+                with contextlib.suppress(StoreDown):
+                    await conversation.registration.delete()
             # Adoption lets an unknown id reach the agent, whose answer must not set it apart from someone else's.
             if error.problem is Problem.TASK_NOT_FOUND and agent.adopts:
                 raise task_not_found() from None
@@ -96,9 +100,7 @@ class Proxy:
         link = conversation.link
         exchange = link.exchange
         if operation in SENDS and _WEBHOOK in params.get("configuration", ()):
-            conversation.registration = await self.push.register(
-                link, params["configuration"][_WEBHOOK], conversation.ids[0]
-            )
+            await self.push.register(conversation, params["configuration"][_WEBHOOK])
         if operation in STREAMS:
             if (link.endpoint.capabilities or {}).get("streaming") is False:
                 raise GatewayError(Problem.UNSUPPORTED_OPERATION, "This agent does not stream. Send without streaming.")
@@ -121,7 +123,7 @@ class Proxy:
     async def _result(self, conversation: Conversation, operation: Operation, params: Json) -> Json:
         link = conversation.link
         if operation in PUSH:
-            return await self.push.perform(link, operation, params)
+            return await self.push.perform(conversation, operation, params)
         if operation is not Operation.LIST_TASKS:
             return await conversation.confirm(await link.call(operation, params))
         if conversation.ownership:

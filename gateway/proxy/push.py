@@ -9,6 +9,7 @@ from gateway.protocol.dialects.dialect import without
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
+from gateway.proxy.conversation import Conversation
 from gateway.proxy.link import Link
 from gateway.proxy.registrations import SECRET, Details, Registration
 from gateway.proxy.webhooks import Webhooks
@@ -37,15 +38,16 @@ class PushConfigs:
             message = "Push notifications across versions need the relay; ask the operator to set `public_url`."
             raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, message)
 
-    async def register(self, link: Link, config: Json, task_id: str) -> Registration | None:
+    async def register(self, conversation: Conversation, config: Json) -> None:
         """Check a caller's configuration, and change it into the one that the upstream gets."""
+        link = conversation.link
         self.require(link)
         await self.webhooks.check(config, self.allow_hosts)
         exchange = link.exchange
         if exchange.envelope.dialect.major or link.endpoint.dialect.major:
             config.setdefault("id", str(uuid.uuid4()))  # without one, the 0.3 SDK overwrites the last
         if self.relay_url is None:
-            return None
+            return
         details = Details(
             agent_id=link.agent_id,
             dialect=exchange.envelope.dialect.version,
@@ -53,21 +55,23 @@ class PushConfigs:
             identity=exchange.principal.headers,
             webhook={key: config.pop(key) for key in _WEBHOOK if key in config},
             token=secrets.token_urlsafe(24),
-            task_id=task_id,
+            task_id=conversation.ids[0],
             keep_days=link.agent.config.isolation.keep_days,
         )
-        registration = Registration(self.store, details)
+        registration = conversation.registration = Registration(self.store, details)
         await registration.save()
         config["url"] = f"{self.relay_url}/push/{registration.secret}"
         # Servers differ in which of the two they send back.
         config["token"] = details.token
         config["authentication"] = {"schemes": ["Bearer"], "credentials": details.token}
-        return registration
+        link.secrets = config["url"], registration.secret, details.token
 
-    async def perform(self, link: Link, operation: Operation, params: Json) -> Json:
-        task_id = params["taskId"]
+    async def perform(self, conversation: Conversation, operation: Operation, params: Json) -> Json:
+        link, task_id = conversation.link, params["taskId"]
         if operation is Operation.CREATE_PUSH:
-            return await self._create(link, params)
+            await self.register(conversation, params)
+            created: Json = {"taskId": task_id, **await link.call(operation, params)}
+            return _unmasked(created, conversation.registration) if conversation.registration else created
         self.require(link)
         if operation is Operation.DELETE_PUSH:
             return await self._delete(link, params)
@@ -75,35 +79,28 @@ class PushConfigs:
             page = await self._list(link, params)
             shown = [await self._as_registered(config, task_id) for config in page["configs"]]
             return {**page, "configs": [config for config in shown if config]}
-        if "id" in params or not link.endpoint.dialect.major:
-            configs = [await link.call(operation, params)]
-        else:  # 0.3 may leave the id out
-            configs = (await link.call(Operation.LIST_PUSH, params))["configs"]
-        if configs and (config := await self._as_registered(configs[0], task_id)):
+        found = await self._find(link, params)
+        if found and (config := await self._as_registered(found, task_id)):
             return config
         raise GatewayError(Problem.TASK_NOT_FOUND, "The task has no such push notification configuration.")
 
-    async def _create(self, link: Link, params: Json) -> Json:
-        registration = await self.register(link, params, params["taskId"])
-        try:
-            created: Json = await link.call(Operation.CREATE_PUSH, params)
-        except AgentError:
-            if registration:  # its secret may be in the agent's message
-                await registration.delete()
-            raise
-        created.setdefault("taskId", params["taskId"])
-        return _unmasked(created, registration) if registration else created
+    async def _find(self, link: Link, params: Json) -> Json | None:
+        """The configuration with this id; 0.3 may leave the id out, for the task's first."""
+        wanted = params.get("id")
+        if wanted or not link.endpoint.dialect.major:
+            config: Json = await link.call(Operation.GET_PUSH, params)
+            if not wanted or config.setdefault("id", wanted) == wanted:
+                return config
+        # The 0.3 SDK answers with the first, whichever was asked for.
+        configs = (await self._list(link, {"taskId": params["taskId"]}))["configs"]
+        return next((it for it in configs if wanted in (None, it.get("id"))), None)
 
     async def _delete(self, link: Link, params: Json) -> Json:
         registration = None
         if self.relay_url:
             with contextlib.suppress(AgentError):
-                config = await link.call(Operation.GET_PUSH, params)
-                # The 0.3 SDK answers with the task's first configuration, whichever was asked for.
-                if config.get("id") != params["id"]:
-                    configs = (await self._list(link, {"taskId": params["taskId"]}))["configs"]
-                    config = next((it for it in configs if it.get("id") == params["id"]), {})
-                registration = await Registration.load(self.store, config.get("url", ""))
+                if config := await self._find(link, params):
+                    registration = await Registration.load(self.store, config["url"])
         await link.call(Operation.DELETE_PUSH, params)
         if registration:
             await registration.delete()

@@ -46,6 +46,15 @@ def _not_this_task() -> GatewayError:
 
 
 async def deliver(exchange: Exchange, agents: Agents, push: PushConfigs) -> None:
+    try:
+        await _deliver(exchange, agents, push)
+    except GatewayError as error:
+        refusal = error.noting()
+        refusal.status = max(refusal.status, 400)  # JSON-RPC's 200 would acknowledge the notification
+        raise refusal from None
+
+
+async def _deliver(exchange: Exchange, agents: Agents, push: PushConfigs) -> None:
     registration = await Registration.load(push.store, exchange.request.path)
     agent = agents.find(registration.details.agent_id) if registration else None
     if not registration or not agent:
@@ -95,9 +104,7 @@ def _decode(exchange: Exchange, body: jsontext.Buffer) -> Event:
         keep = source.spelling == exchange.envelope.dialect.spelling
         return source.decode_event(value, Reading(False, keep, exchange.lost))
     except (jsontext.BadJson, Unreadable) as error:
-        refusal = GatewayError(Problem.INVALID_REQUEST, f"The notification {error}.")
-        refusal.status = 400  # anything in the 200s would acknowledge it
-        raise refusal from None
+        raise GatewayError(Problem.INVALID_REQUEST, f"The notification {error}.") from None
 
 
 async def _check_task(link: Link, push: PushConfigs, registration: Registration, task_id: str, context_id: str) -> None:

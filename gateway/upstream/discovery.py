@@ -205,7 +205,7 @@ class Discovery:
             else:
                 if reply.status == 401 and viewer and server is replica:
                     viewer.rejected()
-                refusal = refusal or read_refusal(reply, body, sent, personal=bool(viewer and viewer.personal))
+                refusal = refusal or read_refusal(reply, body, sent.values(), personal=bool(viewer and viewer.personal))
         if refusal:
             raise refusal
         problem = Problem.NOT_FOUND if "{id}" in self.upstream.config.url else Problem.INVALID_AGENT_RESPONSE

@@ -1,7 +1,7 @@
 """What an upstream's HTTP refusal means for the caller."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -17,7 +17,7 @@ _SHORTEST_SECRET = 6
 
 
 def read_refusal(
-    reply: aiohttp.ClientResponse, body: jsontext.Buffer, sent: Mapping[str, str], *, personal: bool
+    reply: aiohttp.ClientResponse, body: jsontext.Buffer, secrets: Iterable[str], *, personal: bool
 ) -> GatewayError | None:
     """None unless the status is one of `STATUSES`. `personal` says that the upstream judged the caller's identity."""
     if reply.status not in STATUSES:
@@ -30,7 +30,7 @@ def read_refusal(
     if not personal:  # its explanation is not logged either: it may quote the message
         message = "The agent refused the gateway's own credentials. Tell the gateway's operator."
         return GatewayError(Problem.CREDENTIAL_FAILED, message, cause=f"HTTP {reply.status}; check `credentials`")
-    said = explanation(body, sent)
+    said = explanation(body, secrets)
     problem = Problem.UNAUTHENTICATED if reply.status == 401 else Problem.FORBIDDEN
     message = f"The agent refused your identity: {said}" if said else "The agent refused your identity."
     challenge = {"error": "invalid_token"} if reply.status == 401 else {}
@@ -38,8 +38,8 @@ def read_refusal(
     return GatewayError(problem, message, challenge={**challenge, "error_description": message})
 
 
-def explanation(body: jsontext.Buffer, sent: Mapping[str, str]) -> str:
-    """The message in an error body of any common shape, without the credentials that were `sent`."""
+def explanation(body: jsontext.Buffer, secrets: Iterable[str]) -> str:
+    """The message in an error body of any common shape, without `secrets`."""
     try:
         value = jsontext.parse(body[: 1 << 16], 20)
     except jsontext.BadJson:
@@ -50,11 +50,16 @@ def explanation(body: jsontext.Buffer, sent: Mapping[str, str]) -> str:
         found = [value[key] for key in _EXPLAINING_KEYS if type(value.get(key)) in (str, dict)]
         value = max(found, key=lambda it: len(it) if type(it) is str else 1 << 20, default="")
     said = code + value if type(value) is str else ""
-    for header in sent.values():
-        if len(secret := header.rpartition(" ")[2]) >= _SHORTEST_SECRET:
-            said = said.replace(secret, "[hidden]")
-    said = " ".join(said.split())[:500].rstrip(":")
+    said = " ".join(hide(said, secrets).split())[:500].rstrip(":")
     return said if said.endswith((".", "!", "?")) or not said else f"{said}."
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """Of a value such as `Bearer TOKEN`, the last word is the secret."""
+    for value in secrets:
+        if len(secret := value.rpartition(" ")[2]) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return text
 
 
 def _seconds(retry_after: str) -> float:
@@ -62,5 +67,5 @@ def _seconds(retry_after: str) -> float:
         return int(retry_after[:9])
     try:
         return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         return 1

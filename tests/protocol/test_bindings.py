@@ -158,3 +158,11 @@ def test_upstream_envelopes():
     assert JsonRpcUpstream().result({"result": 1, "error": None}, 200) == RestUpstream().result(1, 200) == 1
     with pytest.raises(AgentError, match="gone"):
         JsonRpcUpstream().result({"error": {"code": -32001, "message": "gone"}}, 404)
+
+
+def test_only_an_operations_own_fields_pass_through_a_query():
+    query = {"history_length": "2", "agent": "other", "access_token": "secret"}
+    assert rest(method="GET", path="/tasks/t", query=query).open(b"", 20)[1] == {"history_length": "2", "id": "t"}
+    assert rest(query=query).open(b"{}", 20)[1] == {}
+    params = {"includeArtifacts": True, "agent": "other"}
+    assert RestUpstream().request(V1_0, Operation.LIST_TASKS, params, 1).path == "/tasks?includeArtifacts=true"

@@ -276,6 +276,7 @@ def test_id_means_the_task_in_0_3_and_the_configuration_in_1_0():
     assert sent(V1_0, V0_3, v1, Operation.GET_PUSH) == v03
     assert sent(V0_3, V1_0, {"id": "t"}, Operation.LIST_PUSH) == {"taskId": "t"}
     assert sent(V0_3_REST, V1_0, {"id": "t", "name": "tasks/other"}, Operation.CANCEL) == {"id": "t"}
+    assert from_agent(V0_3, Operation.LIST_PUSH, None)["configs"] == []
     deleted = from_agent(V0_3, Operation.DELETE_PUSH, None)
     assert [it.encode_result(Operation.DELETE_PUSH, deleted, []) for it in (V0_3, V1_0)] == [None, {}]
 

@@ -24,6 +24,7 @@ def read(chunks, limit=1000):
         (b"\xef\xbb\xbfdata: a\n\n\xef\xbb\xbfdata: b\n\n", [b"a"]),
         (b": note\nid: 1\nevent: error\nretry: 5\ndata: a\ndata\ndata: b\n\n", [b"a\n\nb"]),
         (b"data:\n\n\n\ndatum: a\n\ndata : a\n\n", []),
+        (b"event: Ping\ndata: {}\n\ndata: a\n\n", [b"a"]),
         (b"data: whole\n\ndata: cut off\n", [b"whole"]),
     ],
 )

@@ -31,7 +31,7 @@ def brief(event):
     return {"task": "task ", "message": "message"}.get(kind, "") + state + "!" * body.get("final", False)
 
 
-def run(caller, upstream, events, *, subscription=False, continued=False, fetched=(), lost=None):
+def run(caller, upstream, events, *, subscription=False, continued=False, fetched=(), lost=None, broken=False):
     rules = StreamRules(
         caller, upstream, subscription=subscription, continued=continued, lost=[] if lost is None else lost
     )
@@ -40,11 +40,11 @@ def run(caller, upstream, events, *, subscription=False, continued=False, fetche
         for event in events:
             model.fill_ids(event, "t", "c")
             if rules.needs_task(event):
-                seen += rules.take_task(next(fetched)[1])
+                seen += rules.take_task(next(fetched)[1], was_running=False)
             seen += rules.feed(event)
             if rules.done:
                 break
-        seen += rules.finish()
+        seen += rules.finish(broken=broken)
     except GatewayError as error:
         return [*map(brief, seen), error.code]
     return [*map(brief, seen)]
@@ -122,3 +122,27 @@ def test_a_second_task_keeps_its_metadata_and_counts_its_history_as_lost():
 def test_past_the_bound_on_artifacts_no_flag_is_cleared():
     seen = run(V1_0, V0_3, [chunk("x", artifact=str(index)) for index in range(10_002)])
     assert seen[-4:-1] == ["=x", "+x", "+x"]
+
+
+def test_a_broken_stream_has_no_outcome_unless_one_was_told():
+    assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], continued=True, broken=True) == ["task input_required", -32603]
+    assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], continued=True) == ["task input_required", "input_required!"]
+    assert run(V1_0, V0_3, [task(WORKING), MESSAGE], broken=True) == ["task working", "message", -32603]
+    assert run(V1_0, V1_0, [task(WORKING), status(INPUT_REQUIRED)], continued=True, broken=True)[-1] == "input_required"
+
+
+@pytest.mark.parametrize("where", ["artifact", "part"])
+def test_citations_that_only_the_second_task_has_are_new(where):
+    last = task(COMPLETED, "hi")
+    artifact = last[1]["artifacts"][0]
+    (artifact if where == "artifact" else artifact["parts"][0])["metadata"] = {"citations": [1]}
+    assert run(V0_3, V1_0, [chunk("hi"), last]) == ["=hi", "=hi", "completed!"]
+
+
+def test_a_refusal_after_the_opening_task_is_answered_with_what_has_changed():
+    for now, expected in ((task(INPUT_REQUIRED), []), (task(COMPLETED, "x"), ["=x", "completed!"])):
+        rules = StreamRules(V1_0, V0_3, subscription=True, continued=True, lost=[])
+        assert rules.lacks_opening
+        rules.take_task(task(INPUT_REQUIRED)[1], was_running=True)
+        assert not rules.lacks_opening
+        assert [*map(brief, rules.answer_from(now[1]) + rules.finish())] == expected

@@ -113,6 +113,7 @@ async def test_a_wrong_delivery_goes_nowhere(gateway, agent, hook, http):
         assert (await notify(http, config, headers=headers)).status == 401
     assert (await notify(http, config, update("another"))).status == 403
     assert (await notify(http, config, b"<html>")).status == 400
+    assert (await notify(http, config, b"x", {TOKEN: config["token"], "Content-Encoding": "gzip"})).status == 400
     assert hook.calls == []
 
 
@@ -161,3 +162,31 @@ async def test_a_private_webhook_is_refused_at_registration(gateway, agent, hook
         assert (await register(http, gateway, hook, url=url)).error["code"] == -32602
     assert (await register(http, gateway, hook, token="a\r\nInjected: 1")).error["code"] == -32602
     assert agent.calls == []
+
+
+@pytest.mark.parametrize("in_a_send", [False, True])
+async def test_an_agent_that_echoes_a_refused_webhook_gives_nothing_away(in_a_send, gateway, agent, hook, http):
+    agent.answer = lambda call: call.error(-32602, f"bad: {call.json}", data=call.json["params"])
+    if in_a_send:
+        reply = await ask(http, gateway.url, send(configuration={"pushNotificationConfig": {"url": hook.url}}))
+    else:
+        reply = await register(http, gateway, hook)
+    params = agent.calls[0].json["params"]
+    config = params["configuration"]["taskPushNotificationConfig"] if in_a_send else params
+    assert (reply.error["code"], "/push/" in reply.text, config["token"] in reply.text) == (-32602, False, False)
+    assert (await notify(http, config)).status == 404
+
+
+async def test_the_configuration_asked_for_is_found_on_an_agent_that_answers_with_its_first(gateway, agent, hook, http):
+    for name in ("one", "two"):
+        await register(http, gateway, hook, id=name)
+    agent.answer = lambda call: (
+        call.result(agent.configs["one"]) if call.json["method"].startswith("Get") else agent.complete(call)
+    )
+    found, missing = [
+        await ask(
+            http, gateway.url, rpc("tasks/pushNotificationConfig/get", {"id": "t1", "pushNotificationConfigId": it})
+        )
+        for it in ("two", "never")
+    ]
+    assert (found.result["pushNotificationConfig"]["id"], missing.error["code"]) == ("two", -32001)

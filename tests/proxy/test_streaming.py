@@ -147,3 +147,38 @@ async def test_a_task_that_never_settles_is_returned_as_it_is(start_gateway, htt
         url = (await start_gateway({"agents": {"a": upstream.agent(timeouts={"reply": 1.5})}})).url
         assert (await ask(http, url, send("1.0"))).result["task"]["status"]["state"] == "TASK_STATE_WORKING"
         assert [call.json["method"] for call in upstream.calls[:2]] == ["message/send", "tasks/get"]
+
+
+async def test_a_subscriber_to_a_quiet_0_3_task_gets_it_at_once_and_then_its_result(start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        task, finish = upstream.task(state="working"), asyncio.Event()
+
+        async def answer(call):
+            if call.json["method"] == "tasks/get":
+                return call.result(task)
+            await call.open_stream()
+            await finish.wait()
+            task.update(upstream.task(artifacts=[{"artifactId": "a", "parts": [{"kind": "text", "text": "42"}]}]))
+            await call.emit({"kind": "status-update", "taskId": "t1", "status": task["status"], "final": True})
+            return call.stream
+
+        upstream.answer = answer
+        url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
+        async with http.get(f"{url}/tasks/t1:subscribe") as reply:
+            while not (opening := frames((await reply.content.readuntil(b"\n\n")).decode())):
+                pass
+            finish.set()
+            artifact, last = frames((await reply.content.read()).decode())
+    assert opening[0]["task"]["status"]["state"] == "TASK_STATE_WORKING"
+    assert artifact["artifactUpdate"]["artifact"]["parts"] == [{"text": "42"}]
+    assert (last["statusUpdate"]["contextId"], last["statusUpdate"]["status"]["state"]) == (
+        "c1",
+        "TASK_STATE_COMPLETED",
+    )
+
+
+async def test_comments_begin_while_the_upstream_holds_back_its_headers(served, http):
+    url, upstream = served
+    upstream.answer = lambda _: asyncio.Event().wait()
+    async with http.post(url, json=send(stream=True)) as reply:
+        assert (await reply.content.readuntil(b"\n\n")).startswith(b":")

@@ -10,7 +10,7 @@ from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
 from gateway.protocol.bindings.details import ERROR_INFO, plain_details, typed_details
 from gateway.protocol.bindings.jsonrpc import unparsable
 from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
-from gateway.protocol.dialects.shapes import Unreadable
+from gateway.protocol.dialects.shapes import Unreadable, fold
 from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem
 from gateway.protocol.jsontext import BadJson, Buffer, write
 from gateway.protocol.model import Json
@@ -34,7 +34,20 @@ ROUTES = (
     (Operation.EXTENDED_CARD, "GET", "/extendedAgentCard"),
     (Operation.EXTENDED_CARD, "GET", "/card"),
 )
-_SCALARS = (str, int, bool)
+# Nothing else is read from a caller's query or written to an upstream's, where it could outweigh the configured one.
+_QUERY_FIELDS = {
+    Operation.GET_TASK: ("historyLength",),
+    Operation.LIST_TASKS: (
+        "contextId",
+        "status",
+        "pageSize",
+        "pageToken",
+        "historyLength",
+        "statusTimestampAfter",
+        "includeArtifacts",
+    ),
+    Operation.LIST_PUSH: ("pageSize", "pageToken"),
+}
 _FIELD = re.compile(r"\{(\w+)\}")
 _PATTERNS = [(operation, method, re.compile(_FIELD.sub(r"(?P<\1>[^/]+)", path))) for operation, method, path in ROUTES]
 _UPSTREAM_ROUTES = {operation: (method, path) for operation, method, path in reversed(ROUTES)}
@@ -94,7 +107,10 @@ class RestEnvelope(Envelope):
         super().__init__(dialect, route.operation)
         self.content_type = content_type
         self._fields = route.fields
-        self._query = {key: value for key, value in query.items() if value and key.lower() != "a2a-version"}
+        self._query = {}
+        if route.operation in _QUERY_FIELDS:
+            known = set(map(fold, _QUERY_FIELDS[route.operation]))
+            self._query = {key: value for key, value in query.items() if value and fold(key) in known}
 
     def open(self, body: Buffer, nesting: int) -> tuple[Operation, Any]:
         assert self.operation
@@ -149,7 +165,8 @@ class RestUpstream(UpstreamBinding):
         path = prefix + _FIELD.sub(lambda field: segment(params.pop(field[1])), template)
         if method == "POST":
             return Request(method, path, write(params))
-        query = {key: str(it).lower() if type(it) is bool else it for key, it in params.items() if type(it) in _SCALARS}
+        given = [(key, params[key]) for key in _QUERY_FIELDS.get(operation, ()) if key in params]
+        query = [(key, str(value).lower() if type(value) is bool else value) for key, value in given]
         return Request(method, f"{path}?{urlencode(query)}" if query else path, b"")
 
     def result(self, reply: Any, status: int) -> Any:

@@ -176,7 +176,7 @@ class Dialect(ABC):
             case Operation.CREATE_PUSH | Operation.GET_PUSH:
                 return self.decode_push_config(value, reading)
             case Operation.LIST_PUSH:
-                return self._push_page({"configs": value} if type(value) is list else value, reading)
+                return self._push_page({"configs": value} if value is None or type(value) is list else value, reading)
             case Operation.DELETE_PUSH:
                 return {}
             case _:
