@@ -40,7 +40,7 @@ def _options() -> argparse.Namespace:
         metavar="[NAME=]PATH",
         help="another a2a-gateway executable; repeat to compare builds (the wide benchmark takes the last)",
     )
-    option("--rounds", type=int, default=5, help="default: %(default)s")
+    option("--rounds", type=int, default=3, help="default: %(default)s")
     option("--seconds", type=float, default=1.0, help="length of a side-by-side round; default: %(default)s")
     option("--save", type=Path, metavar="FILE", help="write the results, with every round, as JSON")
     option("--load", type=Path, metavar="FILE", help="take saved results, and measure nothing")

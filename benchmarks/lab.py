@@ -11,6 +11,10 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.algorithms import ECAlgorithm
+
 from benchmarks import wire
 from benchmarks.processes import CORES, Process, free_port
 from gateway.demo.issuer import SigningKey
@@ -25,8 +29,9 @@ class Lab:
         self.upstream_port, redis_port = free_port(), free_port()
         self.origin = f"http://127.0.0.1:{self.upstream_port}"
         self.redis_url = f"redis://127.0.0.1:{redis_port}/0"
-        self._key = SigningKey()
-        (self.folder / "jwks.json").write_bytes(wire.encode({"keys": [self._key.jwk | {"alg": "RS256"}]}))
+        self._key, self._curve_key = SigningKey(), ec.generate_private_key(ec.SECP256R1())
+        curve_jwk = ECAlgorithm.to_jwk(self._curve_key.public_key(), as_dict=True) | {"kid": "curve", "alg": "ES256"}
+        (self.folder / "jwks.json").write_bytes(wire.encode({"keys": [self._key.jwk | {"alg": "RS256"}, curve_jwk]}))
         self.token = self.sign()
         command = [sys.executable, "-m", mock, self.upstream_port, "jwks.json"]
         self.upstream = self.start(command, self.upstream_port, {"PYTHONPATH": str(ROOT)}, CORES[0])
@@ -34,13 +39,20 @@ class Lab:
         self.redis = self.start(store, redis_port, {}, CORES[0])
 
     def sign(self, **claims: object) -> str:
+        return self._key.sign(self._claims(claims))
+
+    def sign_quickly(self, **claims: object) -> str:
+        """ES256 signs in a tenth of the time of RS256. It is for tokens whose verification is not what is timed."""
+        return jwt.encode(self._claims(claims), self._curve_key, "ES256", {"kid": "curve"})
+
+    def _claims(self, claims: wire.Json) -> wire.Json:
         now = int(time.time())
         usual = {"iss": self.origin, "aud": "bench", "sub": "caller@example.com", "scope": "bench.ask", "jti": "1"}
-        return self._key.sign({**usual, "iat": now - 60, "exp": now + 7200, **claims})
+        return {**usual, "iat": now - 60, "exp": now + 7200, **claims}
 
     def start(self, command: Sequence[object], port: int, env: dict[str, str], core: int = CORES[-1]) -> Process:
         """A server, listening and pinned to `core`, which is stopped with the lab."""
-        with all_cores():
+        with _pinned(CORES):
             process = Process(command, port, self.folder, env)
             self._stack.callback(process.stop)
             process.wait_until_listening(core)
@@ -55,11 +67,6 @@ def _pinned(cores: Sequence[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-def all_cores() -> contextlib.AbstractContextManager[None]:
-    """For preparations, when nothing is being timed."""
-    return _pinned(CORES)
 
 
 @contextlib.contextmanager

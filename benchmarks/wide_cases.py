@@ -6,15 +6,13 @@ import itertools
 import json
 import random
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from benchmarks import wire
 from benchmarks.callers import Caller, Target, callers, result_of
-from benchmarks.lab import Lab, all_cores
+from benchmarks.lab import Lab
 from benchmarks.measuring import load
-from benchmarks.processes import CORES
 from benchmarks.wide_calls import (
     VERSION_1_0,
     Call,
@@ -57,13 +55,12 @@ class Setting:
 
         await load(self.target, CONNECTIONS, 0, share, 1)
 
-    def tokens(self, claim: str, count: int) -> list[str]:
-        """Valid tokens that differ in `claim`, from each other and from all before."""
-        names = [f"user-{next(_NAMES)}@example.com" for _ in range(count)]
-        with all_cores(), ThreadPoolExecutor(len(CORES)) as pool:
-            shares = [names[start :: len(CORES)] for start in range(len(CORES))]
-            signed = pool.map(lambda share: [self.lab.sign(**{claim: name}) for name in share], shares)
-            return list(itertools.chain.from_iterable(signed))
+    def new_tokens(self) -> Iterator[str]:
+        """One for each call, all of the usual caller, and signed beforehand."""
+        return iter([self.lab.sign(jti=str(next(_NAMES))) for _ in range(self.calls)])
+
+    def new_caller(self) -> str:
+        return self.lab.sign_quickly(sub=f"user-{next(_NAMES)}@example.com")
 
     def send(self, agent: str = "v1", tokens: Iterator[str] | None = None) -> Call:
         supply = tokens or itertools.repeat(self.lab.token)
@@ -116,7 +113,7 @@ async def sqlite(at: Setting) -> Call:
 
 async def new_token(at: Setting) -> Call:
     """Send, a new token on every call"""
-    return at.send(tokens=iter(at.tokens("jti", at.calls)))
+    return at.send(tokens=at.new_tokens())
 
 
 async def on_behalf_of(at: Setting) -> Call:
@@ -126,7 +123,7 @@ async def on_behalf_of(at: Setting) -> Call:
 
 async def exchange(at: Setting) -> Call:
     """Send, on behalf of a user, with a new token and an exchange on every call"""
-    return at.send("guarded", iter(at.tokens("jti", at.calls)))
+    return at.send("guarded", at.new_tokens())
 
 
 async def card(at: Setting) -> Call:
@@ -159,7 +156,7 @@ async def forged_token(at: Setting) -> Call:
 
 async def over_limit(at: Setting) -> Call:
     """429, over the caller's limit"""
-    call = at.send("limited", itertools.cycle(at.tokens("sub", 1)))
+    call = at.send("limited", itertools.repeat(at.new_caller()))
     await at.once(call)
     return refusal(call.ask, 429)
 
@@ -180,7 +177,7 @@ async def push(at: Setting) -> Call:
 
 async def many_callers(at: Setting) -> Call:
     """Send, callers taking turns"""
-    call = at.send(tokens=itertools.cycle(at.tokens("sub", at.size)))
+    call = at.send(tokens=itertools.cycle([at.new_caller() for _ in range(at.size)]))
     await at.repeat(call, at.size)
     return call
 
@@ -195,7 +192,7 @@ async def many_agents(at: Setting) -> Call:
 
 async def list_tasks(at: Setting) -> Call:
     """`ListTasks`, one page"""
-    (token,) = at.tokens("sub", 1)
+    token = at.new_caller()
     own = {(await at.once(at.send(tokens=iter([token])))).result()["id"] for _ in range(at.size)}
     params = wire.encode({"pageSize": at.size})
 
