@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import ssl
 from collections.abc import Awaitable, Callable
 from time import monotonic
@@ -27,7 +28,8 @@ from gateway.server.front import Front
 from gateway.server.listener import Listener
 from gateway.server.site import Site
 from gateway.server.usage import UsageCounter
-from gateway.store.contract import Store, StoreDown
+from gateway.store.building import build_store
+from gateway.store.contract import StoreDown
 from gateway.telemetry.call import Call
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.metrics import Health, Metrics
@@ -56,17 +58,6 @@ _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
 
 class StartError(Exception):
     """Says what stopped the gateway from starting, and what to do."""
-
-
-def build_store(config: Config, *, stateless: bool = False) -> Store:
-    """Only the library of the store in use is imported."""
-    if config.redis:
-        from gateway.store.redis import RedisStore
-
-        return RedisStore(config.redis)
-    from gateway.store.embedded import EmbeddedStore
-
-    return EmbeddedStore(None if stateless else config.state_dir)
 
 
 def _build_tracer(endpoint: str) -> "Tracer":
@@ -134,6 +125,7 @@ class Gateway:
         if config.admin:
             admin = Listener(self._admin_handler(), config.limits)
             self.admin_address = await self._open(admin, "admin.listen", config.admin.listen, None)
+            logger.info("probes, metrics and the console are on http://%s", self.admin_address)
         self.address = await self._open(self._public, "listen", config.listen, self._tls_context(config))
         logger.info("listening on %s://%s", "https" if config.tls else "http", self.address)
 
@@ -147,7 +139,8 @@ class Gateway:
         try:
             return await listener.open(address, context)
         except OSError as error:
-            raise StartError(f"cannot listen on {address} ({error.strerror}); free it, or change `{key}`") from None
+            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise StartError(f"cannot listen on {address} ({why}); free it, or choose another for `{key}`") from None
 
     def _tls_context(self, config: Config) -> ssl.SSLContext | None:
         """Each handshake takes the certificate of the configuration in force, so a renewed one needs no restart."""
@@ -211,7 +204,8 @@ class Gateway:
         seconds = monotonic() - call.started
         self.metrics.call(call, seconds)
         self._logs.call(call, seconds)
-        if call.binding and call.agent:
+        # A probe's GET or a scanner's junk names no version, and must not pass for a 0.3 client.
+        if call.binding and call.agent and (call.method or call.caller or call.status == 401):
             self._usage.count(call)
         if self._tracer:
             self._tracer.end(call)

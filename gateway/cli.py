@@ -72,9 +72,10 @@ def serve(path: Path | None, upstream: str | None, listen: str | None) -> None:
         raise click.UsageError("--listen goes with --upstream. With --config, set `listen` in the file.")
     from gateway.app import StartError
     from gateway.commands import serve as command
+    from gateway.commands.reloading import ConfigFile
     from gateway.config.loading import ConfigError
 
-    file = command.ConfigFile(path) if path else None
+    file = ConfigFile(path) if path else None
     with _problems_end_with(2, ConfigError), _problems_end_with(1, StartError):
         command.serve(file.load() if file else _one_agent(upstream or "", listen or "127.0.0.1:8080"), file)
 
@@ -135,6 +136,9 @@ def keygen(name: str) -> None:
 
     from gateway.auth.keys import generate_key
 
+    if not name.strip():
+        raise click.BadParameter("name the caller, such as helpdesk", param_hint="NAME")
     key, digest = generate_key()
-    click.echo(f"# Give this key to the caller. It is not stored, and cannot be shown again:\n#   {key}")
-    click.echo(f'auth:\n  api_keys:\n    - {{name: {json.dumps(name)}, sha256: "{digest}", scopes: []}}')
+    click.echo(f"Give this key to the caller. It is not stored, and cannot be shown again:\n\n    {key}\n")
+    click.echo("Add this line under `auth.api_keys`, with the caller's scopes:\n")
+    click.echo(f'    - {{name: {json.dumps(name)}, sha256: "{digest}", scopes: []}}')

@@ -77,6 +77,11 @@ def reference(schema: Schema) -> str:
         for row in rows_of(kind, schema):
             if row[0] != "`type`":
                 keys.setdefault(tuple(row), []).append(name)
+    first = [row[0] for row in keys]
+
+    def order(entry: tuple[tuple[str, ...], list[str]]) -> int:
+        return first.index(entry[0][0])
+
     return "\n".join(
         [
             "# Configuration reference\n",
@@ -85,7 +90,7 @@ def reference(schema: Schema) -> str:
             f"## The gateway\n\n{table(head, [*rows_of(schema, schema)])}",
             f"## An agent\n\nUnder `agents.ID`, or under `defaults`.\n\n{table(head, [*rows_of(agent, schema)])}",
             f"## An agent's credentials\n\n{table(['`type`', 'Does'], types)}",
-            table([*head, "Types"], [[*row, ", ".join(names)] for row, names in keys.items()]),
+            table([*head, "Types"], [[*row, ", ".join(names)] for row, names in sorted(keys.items(), key=order)]),
         ]
     )
 

@@ -5,6 +5,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.issuer import Issuer
 from tests.support.processes import Gateway, Redis
 
 settings.register_profile(
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 async def http():
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield session
+
+
+@pytest.fixture
+async def issuer():
+    async with Issuer() as running:
+        yield running
 
 
 @pytest.fixture

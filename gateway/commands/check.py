@@ -5,6 +5,7 @@ without a user or a call is `partly`.
 """
 
 import asyncio
+import importlib.util
 import re
 import tempfile
 from collections import Counter
@@ -75,6 +76,8 @@ async def _try_all(config: Config, seconds: float) -> list[Row]:
         trial = _Trial(config, session, seconds)
         agents = Agents(config, session).by_name.values()
         parts = await asyncio.gather(trial.store(), trial.issuers(), *map(trial.agent, agents))
+    if config.tracing.otlp_endpoint and not importlib.util.find_spec("opentelemetry"):
+        parts.append([("tracing", Finding("FAIL", "its libraries are missing", "Install a2a-gateway[tracing]."))])
     return [row for rows in parts for row in rows]
 
 
@@ -243,6 +246,8 @@ def _judge_error(agent: Agent, error: GatewayError) -> Finding:
         return Finding("FAIL", "its card needs credentials", "Give the agent `credentials`.")
     if error.problem is Problem.CREDENTIAL_FAILED:
         return Finding("FAIL", f"its card was not given: {_failure(cause).text}", "Correct its `credentials`.")
+    if "WRONG_VERSION_NUMBER" in cause:
+        return Finding("FAIL", cause, "The server does not speak TLS: write http:// in the agent's `url`.")
     if "Certificate" in cause:
         return Finding("FAIL", cause, "For a private CA, set the agent's `tls.ca_file`; else correct the certificate.")
     if error.problem is Problem.INVALID_AGENT_RESPONSE and "`version`" in cause:

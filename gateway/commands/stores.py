@@ -4,8 +4,8 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator
 
-from gateway.app import build_store
 from gateway.config.schema import Config
+from gateway.store.building import build_store
 from gateway.store.contract import Store, StoreDown
 from gateway.store.database import FILE_NAME
 

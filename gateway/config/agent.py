@@ -47,6 +47,12 @@ def _switch(value: Any) -> Any:
     return value if isinstance(value, dict) else {"enabled": value}
 
 
+def _dns(value: str) -> str:
+    if value.lower() != "dns":
+        raise ValueError("write a list of origins, or `dns`")
+    return "dns"
+
+
 def _proxy(value: SecretStr) -> SecretStr:
     if not re.fullmatch(r"https?://([^\s/]+@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?/?", value.get_secret_value()):
         raise ValueError("write an HTTP proxy's URL, such as http://proxy.example.com:3128")
@@ -55,7 +61,7 @@ def _proxy(value: SecretStr) -> SecretStr:
 
 Settable = Annotated[HeaderName, AfterValidator(_settable)]
 Replicas = Annotated[
-    Annotated[list[Origin], Field(min_length=1), Tag("list")] | Annotated[Literal["dns"], Tag("text")],
+    Annotated[list[Origin], Field(min_length=1), Tag("list")] | Annotated[Literal["dns"], text_as(_dns), Tag("text")],
     Discriminator(lambda value: "text" if isinstance(value, str) else "list"),
 ]
 Version = Annotated[

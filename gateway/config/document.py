@@ -11,7 +11,9 @@ import yaml
 
 Location = tuple[str | int, ...]
 
-_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+# The last two choices are other tools' spellings, which must not pass as text: a secret would then be guessable.
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\}|\$\{|^\$[A-Z_][A-Z0-9_]*$")
+_SPELLING = "write a variable as ${NAME} or ${NAME:-default}, with none inside another; $${ is a literal ${"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 20
 _MAX_VALUES = 500_000
@@ -49,7 +51,11 @@ class Document:
             return [self._read(item, (*location, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, location)
+        if node.tag.startswith("!"):
+            self.report(location, f"YAML tags are not read; {_SPELLING}")
         if node.tag.endswith(":null"):
+            if location and not node.value:  # as when a list's last entry is commented out
+                self.report(location, "has no value; give it one, such as [] for an empty list, or remove the key")
             return None
         return _VARIABLE.sub(lambda match: self._expand(match, location), node.value)
 
@@ -76,7 +82,9 @@ class Document:
     def _expand(self, match: re.Match[str], location: Location) -> str:
         name, default = match.groups()
         if name is None:
-            return "$"
+            if match[0] != "$${":
+                self.report(location, _SPELLING)
+            return "${"
         if default is not None:
             return self._environment.get(name) or default
         if name not in self._environment:

@@ -19,7 +19,9 @@ _TRUE = frozenset({"true", "yes", "on", "1", "y", "t"})
 _ONLY_WITH_CALLERS = ("scopes", "method_scopes", "audience", "allow")
 _REMEDIES = {
     "missing": "is required; add it",
-    "model_type": "write a section of `key: value` lines",
+    "byte_size": "write a size, such as 64MiB",
+    "byte_size_unit": "write a size, such as 64MiB",
+    "ip_any_network": "write an address, or a network with no host bits set, such as 10.0.0.0/8",
     "model_attributes_type": "write a section of `key: value` lines",
     "dict_type": "write a section of `key: value` lines",
     "list_type": "write a list, such as [one, two]",
@@ -48,8 +50,9 @@ def load_config(path: Path, environment: Mapping[str, str] = os.environ, source:
         raise ConfigError(f"{path}: cannot be read ({error.strerror}); correct the path") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = " ".join(filter(None, (error.context, error.problem)))
         advice = "check the indentation (spaces, not tabs), and quote values that hold * : { or #"
-        raise ConfigError(f"{path}:{line}: is not valid YAML ({error.problem}); {advice}") from None
+        raise ConfigError(f"{path}:{line}: is not valid YAML ({problem}); {advice}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path}: is not text; save it as UTF-8") from None
 
@@ -90,6 +93,9 @@ def _cross_check(raw: dict[str, Any]) -> Iterator[tuple[Location, str]]:
     default = raw.get("default_agent")
     if isinstance(default, str) and (default == WILDCARD or not {default, WILDCARD} & agents.keys()):
         yield ("default_agent",), f"names no agent; choose from: {', '.join(agents)}"
+    listen = raw.get("listen")
+    if isinstance(listen, str) and listen == _section(raw.get("admin")).get("listen") and not listen.endswith(":0"):
+        yield ("admin", "listen"), "is also `listen`; give the admin listener a port of its own"
     for key in _section(raw.get("defaults")).keys() - Agent.model_fields.keys():
         yield ("defaults", key), _unknown(key, list(Agent.model_fields))
     for name, entry in agents.items():
@@ -99,6 +105,11 @@ def _cross_check(raw: dict[str, Any]) -> Iterator[tuple[Location, str]]:
             yield (*here, "url"), "put {id} in the path, where the agent's id belongs"
         if isinstance(url, str) and "{id}" in (url if name != WILDCARD else "/".join(url.split("/")[:3])):
             yield (*here, "url"), '{id} belongs only in the path of the agent named "*"'
+        if isinstance(url, str) and "/.well-known/agent" in url:
+            yield (*here, "url"), "is the card's address; write the agent's endpoint here, and this under `card.url`"
+        for key, value in _section(agent.get("allow")).items():
+            if value is None:  # which is what a template makes of an emptied list
+                yield (*here, "allow", key), "has no value; write [] to admit nobody, or remove the key to admit all"
         if anonymous:
             for key in filter(agent.get, _ONLY_WITH_CALLERS):
                 yield (*here, key), "anonymous callers cannot be checked; remove this, or configure `auth.issuers`"
@@ -128,7 +139,12 @@ def _written_at(location: Location, document: Document) -> Location:
 
 def _explain(detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
-        return _unknown(str(detail["loc"][-1]), _keys_at(detail["loc"][:-1]))
+        *place, key = map(str, detail["loc"])
+        if not place and key in Agent.model_fields:
+            return "belongs under an agent, or under `defaults`"
+        return _unknown(key, _keys_at(place))
+    if detail["type"] == "model_type":
+        return f"write a section with keys such as {', '.join(_keys_at([*map(str, detail['loc'])])[:3])}"
     if remedy := _REMEDIES.get(detail["type"]):
         return remedy.format_map(detail.get("ctx", {}))
     return detail["msg"].replace("Input should be", "must be")
@@ -140,9 +156,9 @@ def _unknown(key: str, known: list[str]) -> str:
     return f"is not a known key; remove it, or choose from: {', '.join(known)}"
 
 
-def _keys_at(location: Location) -> list[str]:
+def _keys_at(place: list[str]) -> list[str]:
     models: list[type[BaseModel]] = [Config]
-    for step in map(str, location):
+    for step in place[:1] + place[2:] if place[:1] == ["agents"] else place:
         tagged = [it for it in models if (tag := it.model_fields.get("type")) and step in get_args(tag.annotation)]
         fields = [model.model_fields[step] for model in models if step in model.model_fields]
         models = tagged or [inner for field in fields for inner in _models_in(field.annotation)] or models

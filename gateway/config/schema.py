@@ -39,6 +39,11 @@ def _redis_url(value: SecretStr) -> SecretStr:
 AgentId = Annotated[
     str, matching(r"\*|(?!\.+$)[A-Za-z0-9._~@-]+", 'name an agent with letters, digits and . _ - ~ @, or "*"')
 ]
+Host = Annotated[
+    str,
+    text_as(str.lower),
+    matching(r"[\w.-]+|[\da-f]*:[\da-f]*:[\da-f:.]*", "write a host alone, with no scheme, port or wildcard"),
+]
 OriginOrAny = Annotated[Origin, WrapValidator(lambda value, check: value if value == "*" else check(value))]
 
 
@@ -111,7 +116,7 @@ class Push(Section):
     relay_url: BaseUrl | None = Field(
         default=None, description="Where upstreams reach this gateway. Default: `public_url`."
     )
-    allow_hosts: list[Annotated[Text, text_as(str.lower)]] = Field(
+    allow_hosts: list[Host] = Field(
         default=[], description="Webhook hosts that may use plain http and private addresses."
     )
 

@@ -84,13 +84,13 @@ def _base(value: str) -> str:
 
 
 def _origin(value: str) -> str:
-    if URL(value).path_qs != "/":
-        raise ValueError("write only scheme, host and port, such as https://app.example.com")
+    if URL(value).path_qs != "/" or "*" in value:
+        raise ValueError("write only scheme, host and port, with no wildcard, such as https://app.example.com")
     return str(URL(value).origin())
 
 
 def _path(value: Path, info: ValidationInfo) -> Path:
-    return (info.context or Source()).folder / value
+    return (info.context or Source()).folder / value.expanduser()
 
 
 def _file(value: Path, info: ValidationInfo) -> Path:
@@ -109,6 +109,11 @@ def _secret(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\x7f]+", value.strip()):
         raise ValueError("write one line of text, ${VARIABLE}, or {file: PATH} for a file that holds one line")
     return value.strip()
+
+
+def _size(value: str) -> int:
+    """Kubernetes writes `64Mi`."""
+    return int(TypeAdapter(ByteSize).validate_python(re.sub(r"i$", "iB", value)))
 
 
 def matching(pattern: str, remedy: str) -> AfterValidator:
@@ -135,7 +140,7 @@ _FROM_FILE = {"type": "object", "properties": {"file": _TEXT}, "required": ["fil
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Text], text_as(lambda one: [one]), _one_or_many(_TEXT)]
 Scope = Annotated[str, matching(r"[!#-\[\]-~]+", "a scope has no spaces or quotes; list each one apart")]
-Scopes = Annotated[list[Scope], text_as(str.split), _one_or_many(_TEXT)]
+Scopes = Annotated[list[Scope], text_as(lambda words: words.replace(",", " ").split()), _one_or_many(_TEXT)]
 Listen = Annotated[Address, PlainValidator(parse_address), WithJsonSchema(_TEXT)]
 Url = Annotated[str, AfterValidator(_url)]
 SecureUrl = Annotated[Url, AfterValidator(_secure)]
@@ -147,6 +152,4 @@ Secret = Annotated[SecretStr, BeforeValidator(_secret), WithJsonSchema({"anyOf":
 HeaderName = Annotated[str, matching(r"[\w!#$%&'*+.^`|~-]+", "write a header name, such as X-Team")]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
-Size = Annotated[
-    int, text_as(TypeAdapter(ByteSize).validate_python), Field(ge=1), WithJsonSchema({"type": ["integer", "string"]})
-]
+Size = Annotated[int, text_as(_size), Field(ge=1), WithJsonSchema({"type": ["integer", "string"]})]

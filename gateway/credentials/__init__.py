@@ -15,7 +15,7 @@ def build_credential(config: Credentials, session: aiohttp.ClientSession, proxy:
         case NoCredentials():
             return Fixed({})
         case Bearer():
-            return Fixed({"Authorization": f"Bearer {config.token.get_secret_value()}"})
+            return Fixed({"Authorization": f"Bearer {config.token.get_secret_value().removeprefix('Bearer ')}"})
         case Header():
             return Fixed({config.name: config.value.get_secret_value()})
         case Passthrough():

@@ -94,10 +94,9 @@ async def _attempt(
             message = "The gateway has too many open calls (`limits.open_calls`). Try again shortly."
             return GatewayError(Problem.UNAVAILABLE, message, retry_after=1)
         await site.serve(exchange, route, bad_version)
-    except GatewayError as error:
-        return error.noting()
-    except StoreDown as error:
-        return store_down(error)
+    except (GatewayError, StoreDown) as error:
+        _drop_frames(error)
+        return error.noting() if isinstance(error, GatewayError) else store_down(error)
     except asyncio.CancelledError:
         if reason := exchange.interruption():
             return reason
@@ -108,6 +107,12 @@ async def _attempt(
         logger.exception("a call failed unexpectedly (request %s)", exchange.call.request_id)
         return GatewayError(Problem.INTERNAL_ERROR, "The gateway failed. Give its operator this request's id.")
     return None
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Tracebacks form cycles with the frames that hold a call's bodies, and the collector runs seldom."""
+    while error:
+        error.__traceback__, error = None, error.__cause__ or error.__context__
 
 
 def _with_outcome(error: GatewayError, exchange: Exchange) -> GatewayError:

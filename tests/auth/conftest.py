@@ -9,14 +9,8 @@ from gateway.auth.authenticator import Authenticator
 from gateway.config.auth import Auth
 from gateway.demo.issuer import SigningKey
 from gateway.protocol.errors import GatewayError
-from tests.support.issuer import AUDIENCE, Clock, Issuer, bearer
+from tests.support.issuer import AUDIENCE, Clock, bearer
 from tests.support.upstream import Upstream
-
-
-@pytest.fixture
-async def issuer():
-    async with Issuer() as running:
-        yield running
 
 
 @pytest.fixture

@@ -57,9 +57,10 @@ def test_validating_the_starting_point_changes_nothing(tmp_path):
 
 async def test_a_new_key_works_with_the_lines_printed_for_it(start_gateway, http):
     printed = run("keygen", "help: desk").stdout
-    key = printed.splitlines()[1].split()[-1]
+    auth = {"api_keys": yaml.safe_load(printed.splitlines()[-1])}
+    key = printed.splitlines()[2].strip()
     async with Upstream() as upstream:
-        gateway = await start_gateway({**yaml.safe_load(printed), "agents": {"a": upstream.agent(scopes=[])}})
+        gateway = await start_gateway({"auth": auth, "agents": {"a": upstream.agent(scopes=[])}})
         assert [(await ask(http, gateway.url, send(), {"X-API-Key": it})).status for it in (key, key[:-1])] == [
             200,
             401,

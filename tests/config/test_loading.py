@@ -64,6 +64,15 @@ agents:
     ("text", "expected"),
     [
         ("", "auth: is required"),
+        (OPEN + "agents:\n  a:\n    url: http://a\n    audience:\n    # - x", "5: agents.a.audience: has no value"),
+        (OPEN + "agents: {a: {url: 'http://a', allow: {clients: null}}}", "[] to admit nobody"),
+        *((f"admin:\n  token: {it}", "write a variable as") for it in ("${K:?x}", "$KEY", "!ENV K", "${U:-${H}}")),
+        (OPEN + "agents: {a: {url: 'http://a/.well-known/agent-card.json'}}", "is the card's address"),
+        (OPEN + "agents: {rate_limit: {per_minute: 5}}", "per_minute: is not a known key; remove it"),
+        ("rate_limit: {per_minute: 5}", "belongs under an agent"),
+        ("redis: redis://r", "keys such as url"),
+        ("push: {allow_hosts: ['*.example.com']}", "a host alone"),
+        ("listen: a:1\nadmin: {listen: 'a:1'}", "a port of its own"),
         ("- a", "write a section"),
         ("a:\n\tb: 1", "2: is not valid YAML"),
         (b"a: \xff\xfe\x00", "save it as UTF-8"),
@@ -93,7 +102,7 @@ def test_no_secret_is_echoed(load):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_write_it_reads_like_a_clean_one(load, encoding):
-    text = "auth: {anonymous: Yes}\nadmin:\nagents:\n  no: &a {url: 'http://a', version: 1.0, isolation: off}\n"
+    text = "auth: {anonymous: Yes}\nagents:\n  no: &a {url: 'http://a', version: 1.0, isolation: off}\n"
     text += "  010: {<<: *a, version: 0.3.0, rate_limit: {per_minute: 010}}\n"
     agents = load(text.replace("\n", "\r\n").encode(encoding)).agents
     assert (agents["no"].version, agents["no"].isolation.enabled) == ("1.0", False)
@@ -115,7 +124,7 @@ def test_defaults_fill_only_the_keys_that_an_agent_does_not_set(load):
 
 
 def test_raising_the_bound_on_a_body_makes_room_for_it(load):
-    limits = load(OPEN + "limits: {body_bytes: 300MiB}\nagents: {a: {url: 'http://a'}}").limits
+    limits = load(OPEN + "limits: {body_bytes: 300Mi}\nagents: {a: {url: 'http://a'}}").limits
     assert (limits.body_bytes, limits.buffered_bytes) == (300 << 20, 600 << 20)
 
 

@@ -12,7 +12,7 @@ from gateway.store.contract import OTHER_CLIENTS, Usage, UsageKey, UsageRow
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.redis import RedisStore
 from gateway.telemetry.call import Call
-from tests.support.upstream import until
+from tests.support.upstream import Upstream, ask, send, until
 
 
 def call(client="app", dialect="0.3", agent="a", **fields):
@@ -106,3 +106,14 @@ def test_recent_calls_leave_after_ten_minutes():
     assert [at for at, _ in recent.window(last)] == list(range(SLOTS))
     assert [at for at, _ in recent.window(last + 590)] == [0]
     assert recent.window(last + 600) == []
+
+
+async def test_probes_and_junk_are_not_taken_for_0_3_clients(start_gateway, http, tmp_path):
+    async with Upstream() as upstream:
+        gateway = await start_gateway({"agents": {"a": upstream.agent()}})
+        for body in (None, b"junk", send("1.0")):
+            await ask(http, gateway.url, body)
+        store = EmbeddedStore(tmp_path / "state")
+        await store.open()
+        assert await until(lambda: counts(store)) == {(usage.ANONYMOUS, "a", "1.0"): (1, 0)}
+        await store.close()

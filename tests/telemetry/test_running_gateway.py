@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.issuer import AUDIENCE, Issuer, bearer
+from tests.support.issuer import AUDIENCE, bearer
 from tests.support.processes import free_port
 from tests.telemetry.peers import V1, Agent, Receiver, attributes, samples, send, until
 
@@ -17,12 +17,6 @@ TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "k=v"}
 async def agent():
     async with Agent() as agent:
         yield agent
-
-
-@pytest.fixture
-async def issuer():
-    async with Issuer() as issuer:
-        yield issuer
 
 
 @pytest.fixture

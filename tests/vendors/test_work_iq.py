@@ -11,7 +11,7 @@ from tests.interop import views
 from tests.interop.callers import JS_V03, PYTHON_V03, PYTHON_V10
 from tests.interop.parsers import complaints
 from tests.interop.wire import Wire, send_v0_3, send_v1_0
-from tests.support.issuer import CLAIMS_CHALLENGE, TENANT, Issuer
+from tests.support.issuer import CLAIMS_CHALLENGE, TENANT
 from tests.vendors.shipped import on_loopback
 from tests.vendors.work_iq import (
     ATTRIBUTIONS,
@@ -26,12 +26,6 @@ from tests.vendors.work_iq import (
 
 LOCATION = {"timeZone": "America/Los_Angeles", "timeZoneOffset": -480}
 QUESTION = "What meetings do I have today?"
-
-
-@pytest.fixture
-async def issuer():
-    async with Issuer() as issuer:
-        yield issuer
 
 
 @pytest.fixture
