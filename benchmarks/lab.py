@@ -42,7 +42,7 @@ class Lab:
         return self._key.sign(self._claims(claims))
 
     def sign_quickly(self, **claims: object) -> str:
-        """ES256 signs in a tenth of the time of RS256. It is for tokens whose verification is not what is timed."""
+        """ES256 signs in a tenth of the time of RS256. It is for callers, who are needed by the thousand."""
         return jwt.encode(self._claims(claims), self._curve_key, "ES256", {"kid": "curve"})
 
     def _claims(self, claims: wire.Json) -> wire.Json:
