@@ -186,8 +186,10 @@ def streams(data):
             model.fill_ids(event, "t", "c")
             if rules.needs_task(event):
                 state = model.STATES[choice // 4 % len(model.STATES)]
-                emit(rules.take_task({"id": "t", "contextId": "c", "status": {"state": state}}))
-            emit(rules.feed(event))
+                task = {"id": "t", "contextId": "c", "status": {"state": state}}
+                emit(rules.take_task(task, was_running=choice >= 128))
+            if not rules.done:
+                emit(rules.feed(event))
             if rules.done:
                 break
         emit(rules.finish())

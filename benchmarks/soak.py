@@ -31,8 +31,14 @@ from tests.support.upstream import Upstream, ask, rpc, send
 MB = 1_000_000
 SAMPLES = 20
 OPEN_CONVERSATIONS = 200
+PAGE_CACHE_BYTES = 16_000 * 1024
 ALLOWED_GROWTH = 0.02  # of resident memory, over the last third of the run
 ALLOWED_RATIO = 15  # for ten times the bytes
+
+
+def page_cache(folder):
+    """SQLite keeps its file's pages in memory up to a bound, which a run of ten minutes does not reach."""
+    return min(sum(path.stat().st_size for path in Path(folder).glob("state/*.sqlite3")), PAGE_CACHE_BYTES)
 
 
 def cpu_seconds(gateway):
@@ -114,7 +120,7 @@ async def soak(folder, seconds, rate, with_redis):
                 kind = "failed"
             outcomes[kind] += 1
 
-        print("seconds  conversations  resident MB  descriptors")
+        print("seconds  conversations  resident MB  SQLite MB  descriptors")
         start = time.monotonic()
         for number in itertools.count():
             await asyncio.sleep(max(0, start + number / rate - time.monotonic()))
@@ -123,9 +129,13 @@ async def soak(folder, seconds, rate, with_redis):
             running.add(task := asyncio.create_task(one(number)))
             task.add_done_callback(running.discard)
             if (elapsed := time.monotonic() - start) >= seconds * (len(samples) + 1) / SAMPLES:
-                samples.append(memory(gateway))
+                resident, cached = memory(gateway), page_cache(folder)
+                samples.append(resident - cached)
                 descriptors = len(os.listdir(f"/proc/{gateway.process.pid}/fd"))
-                print(f"{elapsed:7.0f}  {number:13}  {samples[-1] / MB:11.1f}  {descriptors:11}", flush=True)
+                print(
+                    f"{elapsed:7.0f}  {number:13}  {resident / MB:11.1f}  {cached / MB:9.1f}  {descriptors:11}",
+                    flush=True,
+                )
                 if len(samples) == SAMPLES:
                     break
         await asyncio.gather(*running)
@@ -135,7 +145,7 @@ async def soak(folder, seconds, rate, with_redis):
     last = samples[-(SAMPLES // 3 + 1) :]
     growth = statistics.linear_regression(range(len(last)), last).slope * (len(last) - 1) / last[0]
     print(f"{dict(outcomes)}\nopen calls, streams and buffered bytes at the end: {held}")
-    print(f"growth over the last third: {growth:+.1%} (allowed: {ALLOWED_GROWTH:.0%})")
+    print(f"growth over the last third, without SQLite's pages: {growth:+.1%} (allowed: {ALLOWED_GROWTH:.0%})")
     return growth <= ALLOWED_GROWTH and not outcomes["failed"] and set(held) == {"0.0"}
 
 

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 import pytest
 import pytest_asyncio
 
-from tests.guarantees.naming import PUSH
+from tests.guarantees.naming import PUSH, Obliging
 from tests.guarantees.stage import Stage
 from tests.support.processes import Redis
-from tests.support.upstream import Upstream
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=["redis", "sqlite"])
@@ -16,7 +15,7 @@ async def pair(request, tmp_path_factory):
     """Two gateway processes on one store, before a 1.0 agent and a 0.3 agent that give any task to anyone."""
     folder = tmp_path_factory.mktemp("pair")
     async with contextlib.AsyncExitStack() as stack:
-        upstreams = {it: await stack.enter_async_context(Upstream(it)) for it in ("1.0", "0.3")}
+        upstreams = {it: await stack.enter_async_context(Obliging(it)) for it in ("1.0", "0.3")}
         upstream = upstreams["1.0"]
         agents = {version: it.agent() for version, it in upstreams.items()}
         agents["twin"] = upstream.agent(url=f"{upstream.url}/")

@@ -4,11 +4,22 @@ import json
 import uuid
 from typing import NamedTuple
 
-from tests.support.upstream import rpc, send
+from tests.support.upstream import Upstream, rpc, send
 
 WIRES = ("1.0", "0.3", "0.2", "1.0 REST", "0.3 REST")
 WEBHOOK = {"id": "p1", "url": "http://127.0.0.1/never-called"}
 PUSH = {"relay_url": "http://127.0.0.1/never-called", "allow_hosts": ["127.0.0.1"]}
+
+
+class Obliging(Upstream):
+    """It gives anyone any task, and the one push configuration that each has."""
+
+    def complete(self, call):
+        if call.json["method"] == "GetTaskPushNotificationConfig":
+            return call.result(WEBHOOK | call.json["params"])
+        if call.json["method"] == "tasks/pushNotificationConfig/get":
+            return call.result({"taskId": call.json["params"]["id"], "pushNotificationConfig": WEBHOOK})
+        return super().complete(call)
 
 
 class Call(NamedTuple):

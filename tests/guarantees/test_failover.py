@@ -7,17 +7,17 @@ import random
 
 import pytest
 
-from tests.guarantees.naming import PUSH, assert_only_alice_reaches
+from tests.guarantees.naming import PUSH, Obliging, assert_only_alice_reaches
 from tests.guarantees.stage import CALLERS, Stage, get_task, repeating
 from tests.support.redis_topologies import Cluster, SentinelSet
-from tests.support.upstream import Upstream, rpc, send, until
+from tests.support.upstream import rpc, send, until
 
 
 @pytest.mark.parametrize("topology", [SentinelSet, Cluster])
 async def test_a_failover_under_load_ends_unaided_and_nobody_sees_anothers_task(tmp_path, topology):
     async with contextlib.AsyncExitStack() as stack:
         redis = await asyncio.to_thread(stack.enter_context, topology(tmp_path))
-        upstream = await stack.enter_async_context(Upstream())
+        upstream = await stack.enter_async_context(Obliging())
         agent = upstream.agent(rate_limit={"per_minute": 1_000_000})
         config = {"agents": {"a": agent}, "redis": redis.config, "push": PUSH}
         stages = await asyncio.gather(*(stack.enter_async_context(Stage(tmp_path, config)) for _ in range(2)))
