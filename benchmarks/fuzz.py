@@ -9,6 +9,7 @@ import json
 import os
 import random
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -63,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=fuzz_targets.TARGETS)
     parser.add_argument("--seconds", type=int, default=600)
-    parser.add_argument("--output", type=Path, default=Path("build/fuzz"))
+    parser.add_argument("--output", type=Path, default=Path(tempfile.gettempdir(), "a2a-gateway-fuzz"))
     options = parser.parse_args()
     target, seeds = fuzz_targets.TARGETS[options.target], fuzz_targets.seeds(options.target)
     corpus = options.output / options.target
