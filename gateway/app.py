@@ -26,11 +26,11 @@ from gateway.server.admin import Admin
 from gateway.server.console.handler import Console
 from gateway.server.front import Front
 from gateway.server.listener import Listener
+from gateway.server.reports import Reports
 from gateway.server.site import Site
 from gateway.server.usage import UsageCounter
 from gateway.store.building import build_store
 from gateway.store.contract import StoreDown
-from gateway.telemetry.call import Call
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.metrics import Health, Metrics
 from gateway.upstream.client import open_session
@@ -84,6 +84,7 @@ class Gateway:
         self._logs = Logs(config.log)
         self._tracer = _build_tracer(config.tracing.otlp_endpoint) if config.tracing.otlp_endpoint else None
         self.metrics = Metrics()
+        self._reports = Reports(self.metrics, self._logs, self._usage, self._tracer)
 
     @property
     def config(self) -> Config:
@@ -111,12 +112,13 @@ class Gateway:
         except StoreDown as error:
             raise StartError(str(error)) from None
         stack.push_async_callback(self._usage.flush)
+        stack.callback(self._reports.flush)
         self._session = await stack.enter_async_context(open_session())
         self._webhooks = Webhooks()
         stack.push_async_callback(self._webhooks.close)
 
         begin = self._tracer.begin if self._tracer else None
-        self._front: Front = Front(self._build_site(config, None), self._exchanges, begin, self._report)
+        self._front: Front = Front(self._build_site(config, None), self._exchanges, begin, self._reports.add)
         self.metrics.watch(self._health)
         for chore in (self._exchanges.watch, self._usage.run, self._refresh_keys):
             stack.callback(asyncio.create_task(chore()).cancel)
@@ -199,16 +201,6 @@ class Gateway:
         while True:
             await self._front.site.proxy.authenticator.refresh()
             await asyncio.sleep(_KEY_REFRESH_SECONDS)
-
-    def _report(self, call: Call) -> None:
-        seconds = monotonic() - call.started
-        self.metrics.call(call, seconds)
-        self._logs.call(call, seconds)
-        # A probe's GET or a scanner's junk names no version, and must not pass for a 0.3 client.
-        if call.binding and call.agent and (call.method or call.caller or call.status == 401):
-            self._usage.count(call)
-        if self._tracer:
-            self._tracer.end(call)
 
     def _health(self) -> Health:
         proxy = self._front.site.proxy

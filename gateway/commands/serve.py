@@ -18,9 +18,10 @@ def tune_process() -> None:
     with contextlib.suppress(ValueError, OSError):  # each stream takes two descriptors
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    # Calls free their objects by reference count, so frequent collections would only walk what is alive.
+    # Calls free their objects by reference count, so the default of a collection every 700 would only walk what
+    # is alive. Much rarer ones let the garbage of closed connections show as growth.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(3000, 3, 3)
     # While a large body is translated on its thread, the loop gets its turn this often.
     sys.setswitchinterval(0.001)
 

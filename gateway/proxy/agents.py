@@ -14,11 +14,12 @@ from gateway.config.agent import Agent as AgentConfig
 from gateway.config.schema import Config
 from gateway.credentials import Credential, build_credential
 from gateway.protocol.cards import Security
+from gateway.protocol.dialects import EXTENSIONS_HEADERS
 from gateway.store.contract import Quota
 from gateway.upstream.discovery import Discovery
 from gateway.upstream.upstream import Upstream
 
-# Besides the extensions and `traceparent`, which the gateway writes itself.
+# Besides the extensions, and `traceparent`, which the gateway writes itself.
 _FORWARDED = (
     "accept-language",
     "baggage",
@@ -54,7 +55,7 @@ class Agent:
         self.config = own = config.agents[name]
         self.policy = Policy(own)
         self.upstream: Upstream = Upstream(own, session, previous.upstream if previous else None)
-        self.forwarded = frozenset(_FORWARDED) | {header.lower() for header in own.headers.forward}
+        self.forwarded = EXTENSIONS_HEADERS.union(_FORWARDED) | {header.lower() for header in own.headers.forward}
         self.isolated = own.isolation.enabled and not config.auth.anonymous
         self.adopts = self.isolated and own.isolation.adopt
         self.recorded = self.isolated or own.replicas is not None

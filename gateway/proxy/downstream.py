@@ -12,7 +12,7 @@ from gateway.protocol.bindings.binding import EVENT_STREAM, Envelope
 from gateway.protocol.bindings.jsonrpc import PEEK_BYTES, JsonRpcEnvelope
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import STREAMS, Operation
-from gateway.proxy.exchange import Exchange
+from gateway.proxy.exchange import LARGE_BYTES, Exchange
 
 STALLED_UPLOAD = GatewayError(
     Problem.REQUEST_TIMEOUT, "The body came too slowly (`limits.read_seconds`, `limits.upload_seconds`)."
@@ -48,7 +48,8 @@ async def read_body(exchange: Exchange) -> jsontext.Buffer:
             if not exchange.hold(len(chunk)):
                 await exchange.make_room(len(chunk), 0)
         exchange.deadline = math.inf
-        await exchange.weigh(body, 0)
+        if len(body) > LARGE_BYTES:
+            await exchange.weigh(body, 0)
     except BaseException as error:
         _salvage_id(exchange, body)
         if isinstance(error, web.RequestPayloadError):
@@ -90,10 +91,10 @@ async def _peek(exchange: Exchange) -> None:
 
 async def respond(exchange: Exchange, status: int, body: bytes, content_type: str) -> None:
     exchange.headers["Content-Type"] = content_type
-    if status not in (204, 304):
-        exchange.headers["Content-Length"] = str(len(body))
     # Unlike a StreamResponse, a Response sends its headers and a small body in one write.
     small = len(body) <= _SLICE
+    if not small:
+        exchange.headers["Content-Length"] = str(len(body))
     response = web.Response(body=body if small else None, status=status, headers=exchange.headers)
     await _begin(exchange, response)
     if not small and exchange.request.method != "HEAD":
@@ -103,7 +104,6 @@ async def respond(exchange: Exchange, status: int, body: bytes, content_type: st
 
 async def _begin(exchange: Exchange, response: web.StreamResponse) -> web.StreamResponse:
     exchange.response, exchange.call.status = response, response.status
-    response.headers["Server"] = "a2a-gateway"
     if exchange.all.draining or not exchange.request.content.is_eof():
         response.force_close()
     await response.prepare(exchange.request)

@@ -12,8 +12,9 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from aiohttp import web
+from msgspec import Struct, field
 
-from gateway.auth.principal import ANONYMOUS
+from gateway.auth.principal import ANONYMOUS, Principal
 from gateway.config.schema import Limits
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope
@@ -45,59 +46,38 @@ class Exchanges:
             await asyncio.sleep(_TICK_SECONDS * (1 + len(self.open) / _CALLS_PER_TICK))
             now = monotonic()
             for exchange in [it for it in self.open if it.deadline < now or it.quiet_at < now]:
-                if exchange.deadline < now:
+                if exchange.deadline < now and exchange.overdue:
                     exchange.interrupt(exchange.overdue)
                 elif exchange.on_quiet:
                     exchange.on_quiet()
 
 
-class Exchange:
-    __slots__ = (
-        "_held",
-        "_interruption",
-        "_task",
-        "all",
-        "call",
-        "deadline",
-        "envelope",
-        "headers",
-        "limits",
-        "lost",
-        "on_quiet",
-        "overdue",
-        "principal",
-        "quiet_at",
-        "request",
-        "response",
-        "sent",
-        "unread",
-        "writing",
-    )
-    overdue: GatewayError
+class Exchange(Struct, eq=False):
+    """It is open from when it is added to `all.open` until `close`."""
 
-    def __init__(self, among: Exchanges, limits: Limits, request: web.BaseRequest, call: Call, envelope: Envelope):
-        self.all = among
-        self.limits = limits
-        self.request = request
-        self.call = call
-        self.envelope = envelope
-        self.principal = ANONYMOUS
-        self.lost: list[str] = []
-        self.headers: dict[str, str] = {"X-Request-Id": call.request_id}  # of the reply
-        self.response: web.StreamResponse | None = None  # set once the reply has begun
-        self.unread = True  # nothing of the request's body has been read
-        self.writing = False  # the reply is cut off inside an event or a body
-        self.sent = False  # the upstream may have acted on the call
-        self.deadline = self.quiet_at = inf
-        self.on_quiet: Callable[[], None] | None = None
-        self._held = 0
-        self._interruption: GatewayError | None = None
-        self._task = asyncio.current_task()
-        among.open.add(self)
+    all: Exchanges
+    limits: Limits
+    request: web.BaseRequest
+    call: Call
+    envelope: Envelope
+    headers: dict[str, str]  # of the reply
+    task: asyncio.Task[Any] | None
+    principal: Principal = ANONYMOUS
+    lost: list[str] = field(default_factory=list)
+    response: web.StreamResponse | None = None  # set once the reply has begun
+    unread: bool = True  # nothing of the request's body has been read
+    writing: bool = False  # the reply is cut off inside an event or a body
+    sent: bool = False  # the upstream may have acted on the call
+    deadline: float = inf
+    overdue: GatewayError | None = None  # what passing the deadline means
+    quiet_at: float = inf
+    on_quiet: Callable[[], None] | None = None
+    _held: int = 0
+    _interruption: GatewayError | None = None
 
     def close(self) -> None:
         self.release()
-        self.on_quiet = self._task = None
+        self.on_quiet = self.task = None
         self.all.open.discard(self)
 
     def expect(self, seconds: float, overdue: GatewayError) -> None:
@@ -105,14 +85,14 @@ class Exchange:
 
     def interrupt(self, reason: GatewayError) -> None:
         self.deadline = inf
-        if self._task and self._interruption is None:
+        if self.task and self._interruption is None:
             self._interruption = reason
-            self._task.cancel()
+            self.task.cancel()
 
     def interruption(self) -> GatewayError | None:
         """After a `CancelledError`: the reason if the gateway caused it, or None if the caller has left."""
         reason, self._interruption = self._interruption, None
-        return reason if reason and self._task and self._task.uncancel() == 0 else None
+        return reason if reason and self.task and self.task.uncancel() == 0 else None
 
     def hold(self, size: int) -> bool:
         """Count the bytes of a read that is small and fits. For any other, await `make_room`."""
@@ -154,9 +134,7 @@ class Exchange:
         self.release(self._held - max(size, 0))
 
     async def weigh(self, body: jsontext.Buffer, patience: float) -> int:
-        """Before a parse. Many small values take far more memory than their text, so they are held too."""
-        if len(body) <= LARGE_BYTES:
-            return 0
+        """Before a large parse. Many small values take far more memory than their text, so they are held too."""
         size = await self.work(jsontext.count_values, body) * _BYTES_PER_VALUE
         await self.make_room(size, patience)
         return size

@@ -5,18 +5,18 @@ import hashlib
 from typing import Any
 
 import aiohttp
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 from gateway.auth.principal import Principal
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import EVENT_STREAM, JSON, Request
-from gateway.protocol.dialects import V0_3, V1_0
+from gateway.protocol.dialects import EXTENSIONS_HEADERS
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
 from gateway.proxy.agents import Agent
-from gateway.proxy.exchange import Exchange
+from gateway.proxy.exchange import LARGE_BYTES, Exchange
 from gateway.upstream import refusals
 from gateway.upstream.discovery import Viewer
 from gateway.upstream.endpoints import Endpoint
@@ -24,7 +24,8 @@ from gateway.upstream.replicas import Replica
 from gateway.upstream.upstream import BROKEN, NOT_CONNECTED, transport_error
 
 TOO_SLOW = GatewayError(Problem.UPSTREAM_TIMEOUT, "The agent did not answer in time.", cause="timeouts.reply")
-_EXTENSIONS = frozenset(dialect.extensions_header.lower() for dialect in (V0_3, V1_0))
+_ACCEPT_EVENTS = f"{EVENT_STREAM}, {JSON}"
+_PASSED_BACK = (*map(istr, EXTENSIONS_HEADERS), istr("request-id"))
 _LINGER_SECONDS = 1
 
 
@@ -80,11 +81,12 @@ class Link:
         call.upstream_dialect = dialect.version
         self._reading = Reading(False, dialect.spelling == exchange.envelope.dialect.spelling, exchange.lost)
         headers = self._headers
-        for name, value in exchange.request.headers.items():
-            name = name.lower()
-            if (name in agent.forwarded or name in _EXTENSIONS) and value.isascii() and value.isprintable():
-                name = dialect.extensions_header if name in _EXTENSIONS else name
-                headers[name] = value if headers.get(name, value) == value else f"{headers[name]}, {value}"
+        given = exchange.request.headers
+        for source in agent.forwarded.intersection(map(str.lower, given)):
+            name = dialect.extensions_header if source in EXTENSIONS_HEADERS else source
+            values = [*headers.getall(name, ()), *given.getall(source)]
+            if plain := [value for value in dict.fromkeys(values) if value.isascii() and value.isprintable()]:
+                headers[name] = ", ".join(plain)
         headers["X-Request-Id"] = call.request_id
         if call.traceparent:
             headers["traceparent"] = call.traceparent
@@ -122,7 +124,7 @@ class Link:
         exchange, upstream = self.exchange, self.agent.upstream
         request = await exchange.work(self._encode, operation, params)
         headers = self._headers.copy()
-        headers["Accept"] = f"{EVENT_STREAM}, {JSON}" if operation in STREAMS else JSON
+        headers["Accept"] = _ACCEPT_EVENTS if operation in STREAMS else JSON
         if request.body:
             headers["Content-Type"] = JSON
         target = self.endpoint.target_for(request.path)
@@ -130,9 +132,10 @@ class Link:
         tried: list[Replica] = []
         replica = self.replica or upstream.replicas.only or await self._choose(tried)
         while replica:
-            self.close()
-            self.replica = replica
-            replica.busy += 1
+            if replica is not self.replica:
+                self.close()
+                self.replica = replica
+                replica.busy += 1
             exchange.sent = True
             try:
                 reply = await upstream.request(replica, request.method, target, headers, request.body)
@@ -179,25 +182,26 @@ class Link:
 
     def _pass_headers(self, reply: aiohttp.ClientResponse) -> None:
         headers, exchange = reply.headers, self.exchange
-        for name in ("A2A-Extensions", "X-A2A-Extensions", "request-id"):
+        for name in _PASSED_BACK:
             if name in headers and (value := ", ".join(headers.getall(name))).isascii() and value.isprintable():
                 exchange.headers[name if name == "request-id" else exchange.envelope.dialect.extensions_header] = value
 
     async def read(self, operation: Operation, reply: aiohttp.ClientResponse) -> Any:
         """The model's result in a reply that is not a stream. It is judged by its body, whatever its label."""
         exchange, limits = self.exchange, self.exchange.limits
-        body = bytearray()
+        body, content = bytearray(), reply.content
         try:
-            while not reply.content.at_eof():
-                body += (chunk := await reply.content.readany())
+            while not content.at_eof():
+                body += (chunk := await content.readany())
                 if len(body) > limits.body_bytes:
                     raise self._invalid(f"is over the limit of {limits.body_bytes} bytes (`limits.body_bytes`)", reply)
                 if not exchange.hold(len(chunk)):
                     await exchange.make_room(len(chunk), limits.store_seconds)
-        except BROKEN as error:
-            raise transport_error(error) from None
-        finally:
-            reply.release()  # closes the connection unless the body was read to its end
+        except BaseException as error:
+            reply.close()  # a body that is read to its end frees the connection by itself
+            if isinstance(error, BROKEN):
+                raise transport_error(error) from None
+            raise
         if reply.status in refusals.STATUSES:
             if reply.status == 401:
                 self.agent.credential.forget(exchange.principal.token)
@@ -206,7 +210,9 @@ class Link:
             raise refusal
         if not body and operation is Operation.DELETE_PUSH and reply.status < 300:
             return {}
-        self.held = len(body) + await exchange.weigh(body, limits.store_seconds)
+        self.held = len(body)
+        if self.held > LARGE_BYTES:
+            self.held += await exchange.weigh(body, limits.store_seconds)
         return await exchange.work(self.decode, operation, body, reply)
 
     def decode(self, operation: Operation, body: jsontext.Buffer, reply: aiohttp.ClientResponse) -> Any:

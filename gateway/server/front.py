@@ -50,7 +50,9 @@ class Front:
         call.dialect = envelope.dialect.version
         if route.kind is CALL:
             call.binding, call.method = envelope.binding, envelope.operation or ""
-        exchange = Exchange(self._exchanges, site.config.limits, request, call, envelope)
+        headers = {"X-Request-Id": call.request_id, "Server": "a2a-gateway"}
+        exchange = Exchange(self._exchanges, site.limits, request, call, envelope, headers, asyncio.current_task())
+        self._exchanges.open.add(exchange)
         try:
             if error := await _attempt(site, exchange, route, bad_version):
                 call.error = error = _with_outcome(error, exchange)

@@ -4,8 +4,10 @@ import functools
 import re
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.protocol.bindings.rest import Match, match_path
 from gateway.protocol.dialects import DIALECTS
@@ -31,7 +33,7 @@ class Kind(Enum):
 CALL = Kind.CALL  # an enum's attribute is slow to look up, and every call does
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True):
     kind: Kind
     allowed: tuple[str, ...] = ()  # set when the path exists, but not for this method
     agent_id: str = ""
@@ -46,14 +48,14 @@ class Router:
     def __init__(self, agents: Agents, public_url: str | None) -> None:
         self._agents = agents
         self._prefix = urlsplit(public_url or "").path
-        self.route: Callable[[str, str], Route] = functools.lru_cache(4096)(self._route)
+        self.route: Callable[[str, str], Route] = functools.lru_cache(4096 + 2 * len(agents.by_name))(self._route)
 
     def _route(self, method: str, raw_path: str) -> Route:
         """A proxy in front may have taken off the path of `public_url`, or left it on."""
         path = re.sub("//+", "/", raw_path).rstrip("/")
         for candidate in dict.fromkeys((self._below_prefix(path), path)):
             if route := self._find(method, candidate):
-                return route if route.kind is Kind.METADATA else route._replace(path=candidate)
+                return route if route.kind is Kind.METADATA else replace(route, path=candidate)
         return Route(Kind.NOTHING)
 
     def _below_prefix(self, path: str) -> str:
@@ -65,7 +67,7 @@ class Router:
         if path.startswith("/push/"):
             return _only(Kind.PUSH, method, ("POST",))
         if f"{path}/".startswith(f"{METADATA_PATH}/"):
-            return _only(Kind.METADATA, method, _READ)._replace(path=self._below_prefix(path[len(METADATA_PATH) :]))
+            return replace(_only(Kind.METADATA, method, _READ), path=self._below_prefix(path[len(METADATA_PATH) :]))
 
         # Under /a2a, a configured name wins; then comes the default agent's own path (`/a2a/tasks`); then any id.
         named = _AGENT.fullmatch(path)
@@ -76,7 +78,7 @@ class Router:
             places[:0] = [(default, path), (default, path.removeprefix("/a2a"))]
         for agent_id, tail in places:
             if route := _under_agent(method, tail):
-                return route._replace(agent_id=agent_id, agent=self._agents.find(agent_id))
+                return replace(route, agent_id=agent_id, agent=self._agents.find(agent_id))
         return None
 
 
@@ -86,7 +88,7 @@ def _only(kind: Kind, method: str, methods: tuple[str, ...]) -> Route:
 
 def _under_agent(method: str, tail: str) -> Route | None:
     if call := _JSONRPC.fullmatch(tail):
-        return _only(Kind.CALL, method, ("POST",))._replace(pinned=DIALECTS.get(call[1]))
+        return replace(_only(Kind.CALL, method, ("POST",)), pinned=DIALECTS.get(call[1]))
     if _CARD.fullmatch(tail):
         return _only(Kind.CARD, method, _READ)
     under_v1 = tail.startswith("/v1/")

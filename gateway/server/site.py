@@ -1,5 +1,7 @@
 """What the public listener serves under one configuration."""
 
+from collections.abc import Awaitable
+
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.protocol import jsontext
@@ -18,20 +20,24 @@ from gateway.server.routes import CALL, Kind, Route, Router
 class Site:
     def __init__(self, config: Config, proxy: Proxy, addresses: Addresses) -> None:
         self.config = config
+        self.limits = config.limits
         self.proxy = proxy
         self.addresses = addresses
         self.router = Router(proxy.agents, config.public_url)
 
-    async def serve(self, exchange: Exchange, route: Route, bad_version: GatewayError | None) -> None:
-        request, proxy = exchange.request, self.proxy
-        origin = request.headers.get("Origin")
+    def serve(self, exchange: Exchange, route: Route, bad_version: GatewayError | None) -> Awaitable[None]:
+        origin = exchange.request.headers.get("Origin")
         if origin is not None and admit_origin(exchange, origin, self.config.cors.origins):
-            return await downstream.respond(exchange, 204, b"", JSON)
+            return downstream.respond(exchange, 204, b"", JSON)
         if route.allowed:
             exchange.headers["Allow"] = ", ".join(route.allowed)
             raise GatewayError(Problem.METHOD_NOT_ALLOWED, f"This URL takes {' or '.join(route.allowed)}.")
         if route.kind is CALL:
-            return await proxy.serve(exchange, route.agent, route.agent_id, bad_version)
+            return self.proxy.serve(exchange, route.agent, route.agent_id, bad_version)
+        return self._serve_other(exchange, route, bad_version)
+
+    async def _serve_other(self, exchange: Exchange, route: Route, bad_version: GatewayError | None) -> None:
+        request, proxy = exchange.request, self.proxy
         match route.kind:
             case Kind.CARD:
                 exchange.call.method = "GetAgentCard"

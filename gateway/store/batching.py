@@ -17,6 +17,8 @@ from gateway.store.windows import Windows
 
 BATCH_SIZE: Final = 256
 QUEUE_SIZE: Final = 32768
+_QUIET_TURNS: Final = 2
+_MOST_TURNS: Final = 10
 
 log = logging.getLogger("gateway.store")
 
@@ -37,6 +39,7 @@ class BatchingStore(Store):
         self._shares_limits = shares_limits
         self._windows = Windows()
         self._calls: deque[Call] = deque()
+        self._crowded = False
         self._tasks: list[asyncio.Task[None]] = []
         self._idle: asyncio.Future[None] | None = None
         # While this names a cause, calls are answered at once and never queued.
@@ -84,12 +87,21 @@ class BatchingStore(Store):
         self._idle = asyncio.get_running_loop().create_future()
         return self._idle
 
-    def _take_batch(self) -> list[Call]:
+    async def _take_batch(self) -> list[Call]:
+        """Under load, calls that are a turn or two of the loop behind may join. A call that comes alone never waits."""
         calls, batch, size = self._calls, [], 0
+        quiet = 0
+        for _ in range(_MOST_TURNS if self._crowded or len(calls) > 1 else 0):
+            waiting = len(calls)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(calls) == waiting else 0
+            if quiet == _QUIET_TURNS or len(calls) >= BATCH_SIZE:
+                break
         while calls and size < BATCH_SIZE:
             call = calls.popleft()
             batch.append(call)
             size += len(call.references) or 1
+        self._crowded = len(batch) > 1
         return batch
 
     def _answer(self, batch: Iterable[Call], verdicts: Iterable[Verdict]) -> None:

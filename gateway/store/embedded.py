@@ -62,7 +62,7 @@ class EmbeddedStore(BatchingStore):
             while True:
                 if not self._calls:
                     await self._until_woken()
-                batch = self._take_batch()
+                batch = await self._take_batch()
                 try:
                     self._answer(batch, await self._run(Database.admit, batch))
                 except StoreDown as error:

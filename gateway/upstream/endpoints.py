@@ -1,7 +1,6 @@
 """Where and how an upstream takes calls, from its configuration and its card."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from yarl import URL
 
 from gateway.config.values import is_loopback
@@ -20,7 +19,7 @@ _BINDINGS: dict[str, UpstreamBinding] = {cards.JSONRPC: JsonRpcUpstream(), cards
 _SPOKEN = ((cards.JSONRPC, "1.0"), (cards.REST, "1.0"), (cards.JSONRPC, "0.3"), (cards.JSONRPC, "0.2"))
 
 
-class Endpoint(NamedTuple):
+class Endpoint(Struct, frozen=True):
     dialect: UpstreamDialect
     binding: UpstreamBinding
     target: str

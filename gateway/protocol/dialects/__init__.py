@@ -9,6 +9,7 @@ from gateway.protocol.dialects.v1_0 import Dialect10
 
 V0_2, V0_3, V0_3_REST, V1_0 = Dialect02(), Dialect03(), Dialect03Rest(), Dialect10()
 DIALECTS: dict[str, UpstreamDialect] = {dialect.version: dialect for dialect in (V1_0, V0_3, V0_2)}
+EXTENSIONS_HEADERS = frozenset(dialect.extensions_header.lower() for dialect in DIALECTS.values())
 
 _VERSION = re.compile(r"[vV]?([0-9]+\.[0-9]+)(\.[0-9]+([-+].*)?)?")
 

@@ -93,10 +93,10 @@ class RedisWorker(BatchingStore):
         while True:
             if not self._calls and not self._errands:
                 await self._until_woken()
+            self._batch = await self._take_batch()
             alarm = loop.call_later(self._config.timeout, expire)
             try:
-                if self._calls:
-                    self._batch = self._take_batch()
+                if self._batch:
                     self._answer(self._batch, await self._admit(self._keys, self._execute, self._batch))
                     self._batch = []
                 if self._errands:

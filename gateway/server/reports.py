@@ -1,0 +1,39 @@
+"""Each finished call, told once to the metrics, the log, the usage counts and the tracer.
+
+Calls that end in one turn of the loop are told together in the next: their replies leave first, and the same work done
+back to back costs less.
+"""
+
+import asyncio
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gateway.server.usage import UsageCounter
+from gateway.telemetry.call import Call
+from gateway.telemetry.logs import Logs
+from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.telemetry.traces import Tracer
+
+
+class Reports:
+    def __init__(self, metrics: Metrics, logs: Logs, usage: UsageCounter, tracer: "Tracer | None") -> None:
+        self._metrics, self._logs, self._usage, self._tracer = metrics, logs, usage, tracer
+        self._ended: list[tuple[Call, float]] = []
+
+    def add(self, call: Call) -> None:
+        if not self._ended:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._ended.append((call, monotonic() - call.started))
+
+    def flush(self) -> None:
+        ended, self._ended = self._ended, []
+        for call, seconds in ended:
+            self._metrics.call(call, seconds)
+            self._logs.call(call, seconds)
+            # A probe's GET or a scanner's junk names no version, and must not pass for a 0.3 client.
+            if call.binding and call.agent and (call.method or call.caller or call.status == 401):
+                self._usage.count(call)
+            if self._tracer:
+                self._tracer.end(call)
