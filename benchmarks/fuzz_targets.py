@@ -85,7 +85,7 @@ def text(data):
     found_id, count = jsontext.find_id(body), jsontext.count_values(body)
     _must_be_json(jsontext.write(found_id))
     with contextlib.suppress(jsontext.BadJson):
-        jsontext.parse_reply(bytearray(body), NESTING)
+        jsontext.parse(bytearray(body), NESTING, mend=True)
     try:
         value = jsontext.parse(body, NESTING)
     except jsontext.BadJson:
@@ -146,7 +146,7 @@ def results(data):
         return
     envelope = _envelope(dialect, binding, operation)
     try:
-        result = upstream_binding.result(jsontext.parse_reply(body, NESTING), 200 if choice < 200 else 400)
+        result = upstream_binding.result(jsontext.parse(body, NESTING, mend=True), 200 if choice < 200 else 400)
         result = upstream.decode_result(operation, result, Reading(False, dialect.spelling == upstream.spelling, []))
     except (jsontext.BadJson, Unreadable):
         return
@@ -180,7 +180,7 @@ def streams(data):
             out.append((kind, event.get("final") if kind == "statusUpdate" else None))
 
     try:
-        values = jsontext.parse_reply(body, NESTING)
+        values = jsontext.parse(body, NESTING, mend=True)
         for value in values if isinstance(values, list) else ():
             event = upstream.decode_result(Operation.STREAM, value, reading)
             model.fill_ids(event, "t", "c")

@@ -15,6 +15,7 @@ _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _ESCAPE = re.compile(rb"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\\\)|\\u[dD][89a-fA-F]\w\w")
 _TOKEN = re.compile(rb'"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?[\d.eE+]++(?=\s*[,}]))|"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _MAX_TOKENS = 500
+_SMALL = 2048
 _SLICE = 1 << 16
 _UNCOUNTED = bytes(set(range(256)) - set(b",[{"))
 
@@ -31,16 +32,20 @@ class TooDeep(BadJson):
     pass
 
 
-def parse(text: Buffer, nesting: int) -> Any:
+def parse(text: Buffer, nesting: int, mend: bool = False) -> Any:
+    """With `mend`, half an emoji becomes U+FFFD: agents that cut UTF-16 text send them, and a reply is paid for."""
     try:
-        value = _decode(text[3:] if text.startswith(BOM_UTF8) else text)
+        value = _decode(text[3:] if text[:3] == BOM_UTF8 else text)
     except RecursionError:
         raise TooDeep(f"nests deeper than {nesting} levels") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if "UTF-8" in str(error).upper():
             raise BadJson("is not valid UTF-8") from None
+        if mend:
+            return parse(_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", text), nesting)
         raise BadSyntax(f"is not valid JSON ({error})" if text else "is empty") from None
-    if len(text) > 2 * nesting:
+    # Each level takes two bytes and one opening bracket, so most small bodies cannot be too deep.
+    if len(text) > 2 * nesting and (len(text) > _SMALL or text.count(b"{") + text.count(b"[") > nesting):
         # The collector's own traversal lists the next level's values without a step of Python for each.
         level = [value]
         for _ in range(nesting):
@@ -49,14 +54,6 @@ def parse(text: Buffer, nesting: int) -> Any:
         if any(type(item) in (dict, list) for item in level):
             raise TooDeep(f"nests deeper than {nesting} levels")
     return value
-
-
-def parse_reply(text: Buffer, nesting: int) -> Any:
-    """As `parse`, but half an emoji becomes U+FFFD: agents that cut UTF-16 text send them, and a reply is paid for."""
-    try:
-        return parse(text, nesting)
-    except BadSyntax:
-        return parse(_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", text), nesting)
 
 
 def count_values(text: Buffer) -> int:

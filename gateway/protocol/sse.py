@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 
+_CR = ord("\r")
 COMMENT = b": keep-alive\n\n"
 _HEARTBEATS = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
 # Some clients split lines on these too. In JSON they occur only inside strings, where an escape means the same.
@@ -24,9 +25,10 @@ def frame(data: bytes) -> bytes:
 class Parser:
     """Yields each event's data. A2A events say in their data what they are; a name only marks a heartbeat."""
 
-    __slots__ = ("_after_cr", "_data", "_first", "_heartbeat", "_limit", "_line")
+    __slots__ = ("_after_cr", "_data", "_first", "_heartbeat", "_limit", "_line", "held")
 
     def __init__(self, limit: int) -> None:
+        self.held = 0  # bytes of the event that is not complete yet
         self._limit = limit
         self._line = bytearray()
         self._data: bytes | bytearray | None = None
@@ -34,16 +36,11 @@ class Parser:
         self._first = True
         self._heartbeat = False
 
-    @property
-    def held(self) -> int:
-        """Bytes of the event that is not complete yet."""
-        return len(self._line) + len(self._data or b"")
-
     def feed(self, chunk: bytes) -> list[bytes | bytearray | EventTooLarge]:
         """The events that `chunk` completes. One past the limit is given as an error, and nothing follows it."""
         if self._after_cr and chunk:
             chunk, self._after_cr = chunk.removeprefix(b"\n"), False
-        if b"\r" in chunk:
+        if _CR in chunk:
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = chunk.split(b"\n")
@@ -64,8 +61,8 @@ class Parser:
                 data, self._heartbeat = None, False
             elif len(line) + (len(data) if data else 0) > limit:
                 return [*events, EventTooLarge()]
-            elif line.startswith(b"data:") or line == b"data":
-                value = line[6:] if line[5:6] == b" " else line[5:]
+            elif (start := line[:6]) == b"data: " or start[:5] in (b"data:", b"data"):
+                value = line[6:] if start == b"data: " else line[5:]
                 if data is None:
                     data = value
                 else:
@@ -74,8 +71,8 @@ class Parser:
             elif line.startswith(b"event:"):
                 self._heartbeat = line[6:].strip().lower() in _HEARTBEATS
         self._data = data
-        if rest:
-            self._line += rest
-            if self.held > limit + len(BOM_UTF8) * self._first:
-                events.append(EventTooLarge())
+        self._line += rest
+        self.held = len(self._line) + len(data) if data else len(self._line)
+        if rest and self.held > limit + len(BOM_UTF8) * self._first:
+            events.append(EventTooLarge())
         return events

@@ -113,18 +113,16 @@ async def _begin(exchange: Exchange, response: web.StreamResponse) -> web.Stream
 async def write(exchange: Exchange, data: bytes) -> None:
     """Write to the reply, which begins as a stream if it has not begun. A slow caller makes this wait."""
     exchange.quiet_at = math.inf
-    response = await _stream(exchange)
-    exchange.writing = True
-    for start in range(0, len(data), _SLICE):
+    response = await _begin_stream(exchange) if exchange.response is None else exchange.response
+    exchange.writing, start = True, 0
+    while start < len(data):
         exchange.expect(exchange.limits.write_seconds, STALLED_READER)
-        await response.write(data[start : start + _SLICE])
+        await response.write(data[start : (start := start + _SLICE)])
     exchange.writing = False
 
 
-async def _stream(exchange: Exchange) -> web.StreamResponse:
-    if exchange.response is None:
-        return await _begin(exchange, web.StreamResponse(headers=exchange.headers | _STREAM_HEADERS))
-    return exchange.response
+async def _begin_stream(exchange: Exchange) -> web.StreamResponse:
+    return await _begin(exchange, web.StreamResponse(headers=exchange.headers | _STREAM_HEADERS))
 
 
 async def end(exchange: Exchange) -> None:
@@ -139,7 +137,7 @@ def keep_alive(exchange: Exchange) -> None:
 
     async def comment(due: float) -> None:
         if exchange.quiet_at == due and exchange.on_quiet:  # or the call has moved on, and may be inside an event
-            response = await _stream(exchange)
+            response = await _begin_stream(exchange) if exchange.response is None else exchange.response
             await response.write(sse.COMMENT)
 
     exchange.quiet_at = monotonic() + exchange.limits.keepalive_seconds

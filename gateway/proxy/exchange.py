@@ -5,6 +5,7 @@ them a few times a second, and cancels the task of one that is overdue.
 """
 
 import asyncio
+import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
@@ -95,17 +96,18 @@ class Exchange(Struct, eq=False):
         return reason if reason and self.task and self.task.uncancel() == 0 else None
 
     def hold(self, size: int) -> bool:
-        """Count the bytes of a read that is small and fits. For any other, await `make_room`."""
-        return size < _FULL_READ and self._charge(size)
+        """Count the bytes of a read that is small and needs nothing of the budget. For any other, await `make_room`."""
+        if size >= _FULL_READ or self._held + size > _FREE_BYTES:
+            return False
+        self._held += size
+        return True
 
     def _charge(self, size: int) -> bool:
-        held = self._held + size
-        if held > _FREE_BYTES:
-            charge = held - max(self._held, _FREE_BYTES)
-            if self.all.buffered + charge > self.limits.buffered_bytes:
-                return False
-            self.all.buffered += charge
-        self._held = held
+        charge = max(self._held + size, _FREE_BYTES) - max(self._held, _FREE_BYTES)
+        if charge and self.all.buffered + charge > self.limits.buffered_bytes:
+            return False
+        self.all.buffered += charge
+        self._held += size
         return True
 
     async def make_room(self, size: int, patience: float) -> None:
@@ -143,4 +145,13 @@ class Exchange(Struct, eq=False):
         """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""
         if self._held <= LARGE_BYTES:
             return function(*arguments)
-        return await asyncio.wrap_future(self.all.worker.submit(function, *arguments))
+        return await asyncio.wrap_future(self.all.worker.submit(_uncollected, function, *arguments))
+
+
+def _uncollected(function: Callable[..., T], *arguments: Any) -> T:
+    """Translation makes no cycles, and each collection during it would walk all that it has built so far."""
+    gc.disable()
+    try:
+        return function(*arguments)
+    finally:
+        gc.enable()

@@ -43,6 +43,7 @@ class Link:
     __slots__ = (
         "_credentials",
         "_headers",
+        "_nesting",
         "_reading",
         "agent",
         "agent_id",
@@ -59,6 +60,7 @@ class Link:
         self.exchange = exchange
         self.agent = agent
         self.agent_id = agent_id
+        self._nesting = exchange.limits.nesting
         self.held = 0  # what the last reply added to the exchange's memory
         self.secrets: tuple[str, ...] = ()  # sent besides the credentials, and as little the caller's to see
         self.holder = b""  # the tag of the replica that holds the conversation, if one does
@@ -219,7 +221,7 @@ class Link:
         """The model's result in one body or event."""
         endpoint = self.endpoint
         try:
-            result = endpoint.binding.result(jsontext.parse_reply(body, self.exchange.limits.nesting), reply.status)
+            result = endpoint.binding.result(jsontext.parse(body, self._nesting, True), reply.status)
             return endpoint.dialect.decode_result(operation, result, self._reading)
         except (jsontext.BadJson, Unreadable) as error:
             raise self._invalid(str(error), reply, body) from None
@@ -227,7 +229,7 @@ class Link:
             if error.problem is not Problem.VERSION_NOT_SUPPORTED:
                 raise self._without_secrets(error) from None
             self.agent.discovery.forget(self.agent_id)
-            if operation in SENDS and not self.exchange.call.events:
+            if operation in SENDS and not self.exchange.call.task_id:
                 self.exchange.sent = False
             message = f"The agent refused A2A {endpoint.dialect.version}. Try again; if it persists, tell the operator."
             raise GatewayError(Problem.UPSTREAM_FAILED, message, cause="check the agent's `version`") from None

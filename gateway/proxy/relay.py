@@ -98,7 +98,7 @@ async def _deliver(exchange: Exchange, agents: Agents, push: PushConfigs) -> Non
 def _decode(exchange: Exchange, body: jsontext.Buffer) -> Event:
     """A 0.3 notification is a bare Task and a 1.0 one is wrapped, so the body tells its own dialect."""
     try:
-        value = jsontext.parse_reply(body, exchange.limits.nesting)
+        value = jsontext.parse(body, exchange.limits.nesting, mend=True)
         source = DIALECTS["0.3" if type(value) is dict and "status" in value else "1.0"]
         exchange.call.upstream_dialect = source.version
         keep = source.spelling == exchange.envelope.dialect.spelling

@@ -27,13 +27,14 @@ _REFUSED_SUBSCRIPTION = (Problem.UNSUPPORTED_OPERATION, Problem.TASK_NOT_FOUND, 
 
 
 class Stream:
-    __slots__ = ("_broken", "_conversation", "_exchange", "_frames", "_granted", "_operation", "_rules")
+    __slots__ = ("_broken", "_conversation", "_exchange", "_frames", "_granted", "_keepalive", "_operation", "_rules")
 
     def __init__(self, conversation: Conversation, operation: Operation) -> None:
         link = conversation.link
         self._conversation = conversation
         self._exchange = link.exchange
         self._operation = operation
+        self._keepalive = link.exchange.limits.keepalive_seconds
         self._frames: list[bytes] = []
         self._granted = False  # the upstream has sent an event, so an error of its own is no refusal
         self._broken = False
@@ -48,7 +49,7 @@ class Stream:
     async def run(self, params: Json) -> None:
         exchange = self._exchange
         exchange.on_quiet = functools.partial(downstream.keep_alive, exchange)
-        exchange.quiet_at = monotonic() + exchange.limits.keepalive_seconds
+        exchange.quiet_at = monotonic() + self._keepalive
         try:
             await self._relay(params)
             self._frame(self._rules.finish(broken=self._broken))
@@ -162,12 +163,13 @@ class Stream:
         envelope = exchange.envelope
         for event in events:
             self._frames.append(sse.frame(envelope.result(envelope.dialect.encode_event(event, exchange.lost))))
-            exchange.call.events += 1
 
     async def _flush(self) -> None:
         if self._frames:
-            call, data = self._exchange.call, b"".join(self._frames)
+            exchange, data = self._exchange, b"".join(self._frames)
+            call = exchange.call
+            call.events += len(self._frames)
             self._frames.clear()
             call.first_event = call.first_event or monotonic() - call.started
-            await downstream.write(self._exchange, data)
-            self._exchange.quiet_at = monotonic() + self._exchange.limits.keepalive_seconds
+            await downstream.write(exchange, data)
+            exchange.quiet_at = monotonic() + self._keepalive

@@ -195,7 +195,7 @@ class Discovery:
             seen.append(f"{target}: HTTP {reply.status}")
             if reply.status == 200:
                 try:
-                    return decode_card(jsontext.parse_reply(body, 100)), len(body) + 4096
+                    return decode_card(jsontext.parse(body, 100, mend=True)), len(body) + 4096
                 except ValueError:
                     seen[-1] += ", not a card of at most 1 MiB"
             elif reply.status in (401, 403) and not viewer:

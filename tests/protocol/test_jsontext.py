@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.protocol.jsontext import BadJson, TooDeep, count_values, find_id, parse, parse_reply, write
+from gateway.protocol.jsontext import BadJson, TooDeep, count_values, find_id, parse, write
 from tests.support.strategies import json_values
 
 
@@ -49,7 +49,7 @@ def test_half_an_emoji_is_refused_from_a_caller_and_replaced_from_an_agent():
     text = rb'["a\ud83d", "\ud83d\ude00", "\\ud83d", "\ude00b"]'
     with pytest.raises(BadJson):
         parse(text, 10)
-    assert parse_reply(text, 10) == ["a\ufffd", "😀", "\\ud83d", "\ufffdb"]
+    assert parse(text, 10, mend=True) == ["a\ufffd", "😀", "\\ud83d", "\ufffdb"]
 
 
 def test_values_are_counted_outside_strings_only():

@@ -89,10 +89,10 @@ class JsonRpcUpstream(UpstreamBinding):
     def result(self, reply: Any, status: int) -> Any:
         if type(reply) is dict:
             error = reply.get("error")
-            if type(error) is dict and type(error.get("code")) is int:
-                message = error.get("message")
-                raise AgentError(error["code"], message if type(message) is str else "", error.get("data"))
             # Some serialisers leave out a null `result`.
             if error is None and status < 300 and ("result" in reply or "jsonrpc" in reply):
                 return reply.get("result")
+            if type(error) is dict and type(error.get("code")) is int:
+                message = error.get("message")
+                raise AgentError(error["code"], message if type(message) is str else "", error.get("data"))
         raise Unreadable("is not a JSON-RPC response")

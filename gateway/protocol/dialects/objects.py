@@ -130,20 +130,20 @@ class Objects:
         if type(value) is not dict:
             raise Unreadable("must be an object")
         kind = _lookup(_KINDS, value["kind"]) if "kind" in value else None
-        if kind is None:
-            kind, value = _unwrap(value)
+        if kind is None and "status" not in value:
+            for key in value:
+                if type(value[key]) is dict and (kind := _KINDS.get(key) or _KINDS.get(fold(key))):
+                    value = value[key]
+                    break
+        kind = kind or _kind_by_fields(value)
         return kind, self._events[kind](value, reading)
 
 
-def _unwrap(value: Json) -> tuple[EventKind, Json]:
+def _kind_by_fields(value: Json) -> EventKind:
     if "status" in value:
-        is_task = not value.keys().isdisjoint(("id", "artifacts", "history"))
-        return "task" if is_task else "statusUpdate", value
-    for key in value:
-        if type(value[key]) is dict and (kind := _KINDS.get(key) or _KINDS.get(fold(key))):
-            return kind, value[key]
+        return "statusUpdate" if value.keys().isdisjoint(("id", "artifacts", "history")) else "task"
     if "artifact" in value:
-        return "artifactUpdate", value
+        return "artifactUpdate"
     if "parts" in value or "role" in value:
-        return "message", value
+        return "message"
     raise Unreadable("is not a task, a message or an update")
