@@ -21,9 +21,9 @@ from gateway.upstream import refusals
 from gateway.upstream.discovery import Viewer
 from gateway.upstream.endpoints import Endpoint
 from gateway.upstream.replicas import Replica
-from gateway.upstream.upstream import BROKEN, NOT_CONNECTED, transport_error
+from gateway.upstream.upstream import BROKEN, NOT_CONNECTED, too_slow, transport_error, unreachable
 
-TOO_SLOW = GatewayError(Problem.UPSTREAM_TIMEOUT, "The agent did not answer in time.", cause="timeouts.reply")
+TOO_SLOW = too_slow("timeouts.reply")
 _ACCEPT_EVENTS = f"{EVENT_STREAM}, {JSON}"
 _PASSED_BACK = (*map(istr, EXTENSIONS_HEADERS), istr("request-id"))
 _LINGER_SECONDS = 1
@@ -174,7 +174,7 @@ class Link:
         if self.holder and not self.agent.upstream.replicas.only:
             message = "The agent's replica that holds this conversation is gone. If it stays so, start a new one."
             return GatewayError(Problem.UPSTREAM_FAILED, message, cause=cause, facts={"replica": "gone"})
-        return GatewayError(Problem.UPSTREAM_FAILED, "The agent cannot be reached. Try again later.", cause=cause)
+        return unreachable(cause)
 
     def _encode(self, operation: Operation, params: Json) -> Request:
         endpoint, exchange = self.endpoint, self.exchange

@@ -7,8 +7,6 @@ from typing import Final, Literal, NamedTuple
 from msgspec import Struct
 
 Kind = Literal["task", "context", "message"]
-OWNER_BYTES: Final = 8
-REPLICA_BYTES: Final = 4
 
 
 class StoreDown(Exception):
@@ -39,7 +37,7 @@ class Reference(Struct, gc=False):
 
 
 class Record(Struct, frozen=True, gc=False):
-    """The owner never changes. The replica is empty until the owner first claims with one, and then never changes."""
+    """The owner (8 bytes) never changes. Nor does the replica (4 bytes), once the owner has claimed with one."""
 
     owner: bytes
     replica: bytes
