@@ -13,7 +13,7 @@ from typing import Any, Final
 import hiredis
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel, SentinelConnectionPool, SSLConnection
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.credentials import CredentialProvider
@@ -53,6 +53,8 @@ class Client:
             "driver_info": None,
         }
         self._redis: Any = self._connect()
+        # The pool's locks and bookkeeping cost as much as a round trip does, so one connection stays out of it.
+        self._held: AbstractConnection | None = None
 
     def _connect(self) -> Redis | RedisCluster:
         pool = ConnectionPool(**self._options)
@@ -86,7 +88,11 @@ class Client:
     async def _send(self, commands: Sequence[Command]) -> list[Any]:
         """redis-py's pipeline costs half as much CPU again, and walks each of a batch's hundreds of keys in Python."""
         pool, replies = self._redis.connection_pool, []
-        connection = await pool.get_connection()
+        connection, self._held = self._held, None
+        if connection and not await self._is_ready(connection):
+            await pool.release(connection)
+            connection = None
+        connection = connection or await pool.get_connection()
         try:
             words: list[Any] = [(*str(command.words[0]).split(), *command.words[1:]) for command in commands]
             await connection.send_packed_command([*map(hiredis.pack_command, words)])
@@ -100,8 +106,17 @@ class Client:
             await connection.disconnect(nowait=True)
             raise
         finally:
-            await pool.release(connection)
+            if self._held:
+                await pool.release(connection)
+            else:
+                self._held = connection
         return replies
+
+    async def _is_ready(self, connection: AbstractConnection) -> bool:
+        try:
+            return connection.is_connected and not await connection.can_read()
+        except RedisError:  # the server has closed it
+            return False
 
     async def primaries(self) -> dict[str, object]:
         """Each one's name, and the `node` of a command for it."""
@@ -136,6 +151,9 @@ class _SentinelClient(Client):
         self._sentinels = Sentinel(self._config.sentinels, sentinel_kwargs=options | own)
         self._pool = _SentinelPool(self._config.host, self._sentinels, **options)  # type: ignore[no-untyped-call]
         return Redis.from_pool(self._pool)
+
+    async def _is_ready(self, connection: Any) -> bool:
+        return self._pool.owns_connection(connection) and await super()._is_ready(connection)
 
     async def follow_failover(self, *, hanging: bool) -> None:
         """In a planned failover the old master goes on taking writes for a while, so only asking reveals it."""
