@@ -28,6 +28,7 @@ from gateway.inbound.calls import Calls
 from gateway.inbound.http.front import Front
 from gateway.inbound.http.listener import Listener
 from gateway.inbound.http.site import Site
+from gateway.outbound.client import Client
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.push.configs import PushConfigs
 from gateway.push.webhooks import Webhooks
@@ -35,7 +36,6 @@ from gateway.store.building import build_store
 from gateway.store.contract import StoreDown
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.metrics import Health, Metrics, QuotaUse
-from gateway.upstream.client import open_session
 from gateway.upstream.discovery import read_cards_ahead
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Gateway:
             raise StartError(str(error)) from None
         stack.push_async_callback(self._usage.flush)
         stack.callback(self._reports.flush)
-        self._session = await stack.enter_async_context(open_session())
+        self._http = await stack.enter_async_context(Client())
         self._webhooks = Webhooks()
         stack.push_async_callback(self._webhooks.close)
 
@@ -190,12 +190,12 @@ class Gateway:
 
     async def _build_core(self, config: Config, previous: Core | None) -> Core:
         # On a thread, since thousands of agents take a while and hooks import the operator's code.
-        agents = await asyncio.to_thread(Agents, config, self._session, previous.agents if previous else None)
+        agents = await asyncio.to_thread(Agents, config, self._http, previous.agents if previous else None)
         relay_url = config.push.relay_url or config.public_url
         return Core(
             config=config,
             agents=agents,
-            authenticator=Authenticator(config.auth, self._session, previous.authenticator if previous else None),
+            authenticator=Authenticator(config.auth, self._http, previous.authenticator if previous else None),
             store=self._store,
             slots=self._slots,
             push=PushConfigs(self._store, self._webhooks, relay_url, frozenset(config.push.allow_hosts)),

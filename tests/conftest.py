@@ -5,6 +5,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gateway.outbound.client import Client
 from tests.support.issuer import Issuer
 from tests.support.processes import Gateway, Redis
 
@@ -18,6 +19,13 @@ settings.load_profile("seeded")
 async def http():
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield session
+
+
+@pytest.fixture
+async def outbound():
+    """The gateway's own client, for a part that is tested without a gateway."""
+    async with Client() as client:
+        yield client
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-import aiohttp
 from yarl import URL
 
 from gateway.agents.agent import Agent
@@ -16,6 +15,7 @@ from gateway.auth.policy import Policy
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.credentials import Credential, build_credential
+from gateway.outbound.client import Client
 from gateway.protocol.cards import Security
 from gateway.upstream.cards import Cards
 from gateway.upstream.discovery import Discovery
@@ -48,8 +48,8 @@ def _place(url: URL) -> str:
 class Agents:
     """`held_back` says, by agent or file, why an entry is not the one that is written. A start raises `HookError`."""
 
-    def __init__(self, config: Config, session: aiohttp.ClientSession, previous: "Agents | None" = None) -> None:
-        self._config, self._session = config, session
+    def __init__(self, config: Config, http: Client, previous: "Agents | None" = None) -> None:
+        self._config, self._http = config, http
         self._ways_in: tuple[bool, bool] = config.auth.anonymous, bool(config.auth.api_keys)
         self._same_ways_in = previous is not None and previous._ways_in == self._ways_in
         self.held_back = dict(config.held_back)
@@ -100,12 +100,12 @@ class Agents:
             self.credentials[entry.credentials, before.upstream.proxy] = before.credential
             return before
 
-        upstream = Upstream(entry, self._session, same.upstream if (same := kept("url")) else None)
+        upstream = Upstream(entry, self._http, same.upstream if (same := kept("url")) else None)
         key = entry.credentials, upstream.proxy
         credential = self.credentials[key] = (
             self.credentials.get(key)
             or self._earlier_credentials.get(key)
-            or build_credential(entry.credentials, self._session, upstream.proxy)
+            or build_credential(entry.credentials, self._http, upstream.proxy)
         )
         discovery = Discovery(
             upstream, owns_origin=owns_origin, previous=same.discovery if (same := kept(*_CARD_KEYS)) else None

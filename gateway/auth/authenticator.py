@@ -8,7 +8,6 @@ import re
 import time
 from typing import Any
 
-import aiohttp
 import msgspec
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy
@@ -24,14 +23,15 @@ from gateway.auth.refusals import Refusal, invalid_token, quoted, wrong_audience
 from gateway.auth.tokens import Claims, Jwt, parse_jwt, valid_until
 from gateway.auth.verdicts import Verdicts
 from gateway.config.auth import API_KEY_ISSUER, Auth, Issuer
-from gateway.fetching import Fetcher, FetchError
+from gateway.outbound.client import Client
+from gateway.outbound.fetching import Fetcher, FetchError
 from gateway.protocol.errors import GatewayError, Problem
 
 _SENDABLE = re.compile(r"[!-~]+")
 
 
 class Authenticator:
-    def __init__(self, config: Auth, session: aiohttp.ClientSession, previous: "Authenticator | None" = None) -> None:
+    def __init__(self, config: Auth, http: Client, previous: "Authenticator | None" = None) -> None:
         """`previous` is the one before a reload. Its keys carry over, and its verdicts if the rules are the same."""
         self._config = config
         self._api_keys = {key.sha256: key_principal(key) for key in config.api_keys}
@@ -46,12 +46,12 @@ class Authenticator:
         held = previous._key_sets if previous else {}
         for entry in config.issuers:
             if entry.introspection and entry.issuer:
-                fetcher = _fetcher(entry, session, "`introspection.url`")
+                fetcher = _fetcher(entry, http, "`introspection.url`")
                 self._introspector = Introspector(entry.introspection, entry.issuer, fetcher)
             for trust in trusts_of(entry):
                 if trust.source not in self._key_sets:
                     self._key_sets[trust.source] = held.get(trust.source) or KeySet(trust.source)
-                    self._routes[trust.source] = Route(_fetcher(entry, session, "the URL"), entry.token)
+                    self._routes[trust.source] = Route(_fetcher(entry, http, "the URL"), entry.token)
                 self._trusts.setdefault(trust.issuer, []).append(trust)
                 self._sets_by_name.setdefault(trust.name, set()).add(self._key_sets[trust.source])
         if previous and _rules(previous._config) == _rules(config):
@@ -211,9 +211,9 @@ class Authenticator:
         return GatewayError(Problem.UNAUTHENTICATED, message, cause="no credentials", challenge={})
 
 
-def _fetcher(entry: Issuer, session: aiohttp.ClientSession, setting: str) -> Fetcher:
+def _fetcher(entry: Issuer, http: Client, setting: str) -> Fetcher:
     proxy = entry.proxy_url.get_secret_value() if entry.proxy_url else None
-    return Fetcher(session, setting, proxy, entry.tls.context if entry.tls else None)
+    return Fetcher(http, setting, proxy, entry.tls.context if entry.tls else None)
 
 
 def _rules(config: Auth) -> list[dict[str, Any]]:

@@ -14,8 +14,8 @@ from gateway.auth.refusals import invalid_token, undecided
 from gateway.auth.tokens import Claims
 from gateway.auth.verdicts import token_digest
 from gateway.config.auth import Introspection
-from gateway.fetching import Fetcher, FetchError, client_secret_proof
 from gateway.flights import Flights
+from gateway.outbound.fetching import Fetcher, FetchError, client_secret_proof
 
 FETCH_SECONDS = 5.0
 RETRY_SECONDS = 3.0

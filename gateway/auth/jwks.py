@@ -18,8 +18,8 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from gateway.auth.refusals import Refusal, invalid_token, quoted, undecided
 from gateway.auth.tokens import ALGORITHMS, Jwt
 from gateway.config.values import SecureUrl
-from gateway.fetching import Fetcher, FetchError
 from gateway.flights import Flights
+from gateway.outbound.fetching import Fetcher, FetchError
 
 FETCH_SECONDS = 5.0
 SPACING_SECONDS = 3.0

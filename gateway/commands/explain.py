@@ -18,9 +18,9 @@ from gateway.commands.entries import without_hooks
 from gateway.commands.table import table
 from gateway.config.schema import Config
 from gateway.credentials.credential import require_token
+from gateway.outbound.client import Client
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import SENDS, Operation
-from gateway.upstream.client import open_session
 
 Facts = dict[str, Any]
 
@@ -58,14 +58,14 @@ def explain(config: Config, question: Question, *, as_json: bool) -> bool:
 
 async def _judge(config: Config, question: Question) -> Facts:
     """The checks, in the order in which a call meets them. `rule` names the one under way."""
-    async with open_session() as session:
-        agents = without_hooks(config, session)
+    async with Client() as http:
+        agents = without_hooks(config, http)
         agent_id = question.agent_id or agents.default_id or ""
         facts: Facts = {"agent": agent_id, "method": question.operation, "dialect": question.dialect}
         headers = CIMultiDictProxy(CIMultiDict(Authorization=f"Bearer {question.token}"))
         try:
             rule = "auth"
-            principal = await Authenticator(config.auth, session).authenticate(headers)
+            principal = await Authenticator(config.auth, http).authenticate(headers)
             facts |= _identity(principal)
             rule = "agents"
             agent = _find(agents, agent_id)

@@ -11,12 +11,12 @@ from gateway.credentials.credential import CallersToken, Credential, Fixed
 from gateway.credentials.google import GoogleToken
 
 if TYPE_CHECKING:
-    import aiohttp
+    from gateway.outbound.client import Client
 
 __all__ = ["Credential", "build_credential"]
 
 
-def build_credential(config: Credentials, session: "aiohttp.ClientSession", proxy: str | None) -> Credential:
+def build_credential(config: Credentials, http: "Client", proxy: str | None) -> Credential:
     match config:
         case NoCredentials():
             return Fixed({})
@@ -33,4 +33,4 @@ def build_credential(config: Credentials, session: "aiohttp.ClientSession", prox
         case _:
             from gateway.credentials.oauth import OAuthToken
 
-            return OAuthToken(config, session, proxy)
+            return OAuthToken(config, http, proxy)

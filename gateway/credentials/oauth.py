@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import aiohttp
 import jwt
 
 from gateway.config.credentials import ClientCredentials, OAuthClient, OnBehalfOf
@@ -14,7 +13,8 @@ from gateway.credentials.credential import Credential, require_token
 from gateway.credentials.grants import Grants, Issued
 from gateway.credentials.proof import prove
 from gateway.credentials.refusals import own_fault, refusal, unreachable
-from gateway.fetching import Fetcher, FetchError
+from gateway.outbound.client import Client
+from gateway.outbound.fetching import Fetcher, FetchError
 from gateway.protocol.errors import GatewayError, Problem
 
 FETCH_SECONDS = 10.0
@@ -26,10 +26,10 @@ _SENDABLE = re.compile(r"[!-~]{1,65536}")
 
 
 class OAuthToken(Credential):
-    def __init__(self, config: OAuthClient, session: aiohttp.ClientSession, proxy: str | None) -> None:
+    def __init__(self, config: OAuthClient, http: Client, proxy: str | None) -> None:
         self.personal = not isinstance(config, ClientCredentials)
         self._config = config
-        self._fetcher = Fetcher(session, "`token_url`", proxy, config.tls.context if config.tls else None)
+        self._fetcher = Fetcher(http, "`token_url`", proxy, config.tls.context if config.tls else None)
         self._grants: Grants[str] = Grants(lambda token: self._post(self._grant(token), token))
 
     async def headers(self, token: str) -> Mapping[str, str]:

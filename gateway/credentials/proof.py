@@ -18,7 +18,7 @@ from jwt.utils import base64url_encode
 
 from gateway.config.credentials import Certificate, OAuthClient
 from gateway.credentials.refusals import ENTRA_TOKEN_PATH, own_fault
-from gateway.fetching import client_secret_proof
+from gateway.outbound.fetching import client_secret_proof
 
 _ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 _ASSERTION_SECONDS = 300

@@ -14,7 +14,7 @@ from gateway.config.credentials import ClientCredentials, OAuthClient, OnBehalfO
 from gateway.protocol.errors import GatewayError, Problem
 
 if TYPE_CHECKING:
-    from gateway.fetching import Fetched
+    from gateway.outbound.fetching import Fetched
 
 ENTRA_TOKEN_PATH = re.compile(r"/([^/]+)/oauth2(/v2\.0)?/token")
 RETRY_SECONDS = 2

@@ -11,17 +11,16 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
+from gateway.outbound.client import BROKEN, Client
+from gateway.outbound.pool import Origin
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
-from gateway.upstream.client import open_session
-from gateway.upstream.failures import BROKEN
 
 _LOOKUP_SECONDS = 5
-_POST_TIMEOUT = aiohttp.ClientTimeout(total=20)
+_POST_SECONDS = 20
 _LINGER_SECONDS = 1
 _MOST_IDLE = 256
 _MAX_TEXT = 8192
@@ -71,13 +70,13 @@ class Webhooks:
     def __init__(self, resolver: AbstractResolver | None = None) -> None:
         self._resolver = resolver or OwnThreads()
         self._guarded, self._allowed = (
-            open_session(most_idle=_MOST_IDLE, resolver=self._resolver, socket_factory=socket_factory)
+            Client(most_idle=_MOST_IDLE, inflates=False, resolver=self._resolver, socket_factory=socket_factory)
             for socket_factory in (_public_socket, None)
         )
 
     async def close(self) -> None:
-        await self._guarded.close()
-        await self._allowed.close()
+        await self._guarded.pool.close()
+        await self._allowed.pool.close()
         await self._resolver.close()
 
     async def check(self, webhook: Json, allow_hosts: Collection[str]) -> None:
@@ -113,17 +112,14 @@ class Webhooks:
         allowed = url.host in allow_hosts
         if not allowed and url.scheme != "https":
             raise GatewayError(Problem.FORBIDDEN, "The webhook's host is no longer allowed.")
+        http = self._allowed if allowed else self._guarded
         try:
-            session = self._allowed if allowed else self._guarded
-            reply = await session.post(
-                url, headers=headers, data=body, allow_redirects=False, auto_decompress=False, timeout=_POST_TIMEOUT
-            )
+            async with asyncio.timeout(_POST_SECONDS):
+                reply = await http.request(Origin(str(url.origin())), "POST", url.raw_path_qs, headers, body)
         except BROKEN as error:
             cause = f"webhook: {type(error).__name__} {getattr(error, 'strerror', None) or ''}".strip()
             raise GatewayError(Problem.UPSTREAM_FAILED, "The webhook cannot be reached.", cause=cause) from None
-        if not reply.content.is_eof():
-            # Nobody reads the body, but the connection can be used again only once it has arrived.
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, reply.release)
+        reply.close_soon(_LINGER_SECONDS)
         return reply.status
 
 

@@ -3,16 +3,18 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Hashable, Mapping
+from contextlib import closing
 from typing import NamedTuple
 
 from yarl import URL
 
+from gateway.outbound.client import BROKEN
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import JSON
 from gateway.protocol.dialects.card_reading import decode_card
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
-from gateway.upstream.failures import BROKEN, NOT_CONNECTED, transport_error
+from gateway.upstream.failures import NOT_CONNECTED, transport_error
 from gateway.upstream.refusals import read_refusal
 from gateway.upstream.replicas import Replica
 from gateway.upstream.transport import Sign
@@ -86,7 +88,7 @@ class CardSearch:
             # Credentials go to the configured origin and nowhere else.
             sent = credentials if server is replica else {}
             sign = self._viewer.sign if self._viewer and server is replica else None
-            async with await self._upstream.request(server, "GET", target, sent | asking, sign=sign) as reply:
+            with closing(await self._upstream.request(server, "GET", target, sent | asking, sign=sign)) as reply:
                 self.connected = True
                 body = bytearray()
                 while len(body) <= _CARD_BYTES and (chunk := await reply.content.readany()):

@@ -11,7 +11,6 @@ from gateway.upstream.errors import TOO_SLOW, Broken, NotConnected, out_of_descr
 
 # These are raised before a byte of the request has left.
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _FAULTS: dict[type[Exception], Fault] = {
     aiohttp.ClientProxyConnectionError: "proxy",
     aiohttp.ClientHttpProxyError: "proxy",

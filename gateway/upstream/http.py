@@ -2,20 +2,19 @@
 
 import asyncio
 
-import aiohttp
-
 from gateway.bounds.leases import Lease
+from gateway.outbound.client import BROKEN, Response
 from gateway.protocol import sse
 from gateway.protocol.bindings.binding import EVENT_STREAM
 from gateway.protocol.jsontext import Buffer
-from gateway.upstream.failures import BROKEN, transport_error
+from gateway.upstream.failures import transport_error
 from gateway.upstream.transport import LINGER_SECONDS, too_large
 
 
 class HttpReply:
     __slots__ = ("_ended", "_lease", "_parser", "_response", "_too_large", "headers", "status")
 
-    def __init__(self, response: aiohttp.ClientResponse, lease: Lease) -> None:
+    def __init__(self, response: Response, lease: Lease) -> None:
         self.status, self.headers = response.status, response.headers
         self._response, self._lease = response, lease
         self._parser: sse.Parser | None = None
@@ -70,8 +69,7 @@ class HttpReply:
         return events  # type: ignore[return-value]
 
     def close(self, *, finished: bool) -> None:
-        """A finished stream gets a moment to end by itself, so that its connection can be used again."""
-        if finished and not self._response.content.is_eof():
-            asyncio.get_running_loop().call_later(LINGER_SECONDS, self._response.release)
+        if finished:
+            self._response.close_soon(LINGER_SECONDS)
         else:
-            self._response.release()
+            self._response.close()

@@ -33,8 +33,8 @@ class Door(Authenticator):
 
 
 @pytest.fixture
-def door(http):
-    return lambda auth, previous=None: Door(Auth.model_validate(auth), http, previous)
+def door(outbound):
+    return lambda auth, previous=None: Door(Auth.model_validate(auth), outbound, previous)
 
 
 @pytest.fixture

@@ -53,11 +53,13 @@ async def test_an_unknown_ca_is_named_with_its_remedy(door, issuer, private_keys
 
 
 @pytest.mark.parametrize("strict", [False, True])
-async def test_a_ca_that_only_newer_pythons_refuse_is_named_as_such(http, issuer, private_keys_url, tmp_path, strict):
+async def test_a_ca_that_only_newer_pythons_refuse_is_named_as_such(
+    outbound, issuer, private_keys_url, tmp_path, strict
+):
     auth = Auth.model_validate(issuer.auth(jwks_url=private_keys_url, tls={"ca_file": tmp_path / "ca.pem"}))
     # This flag is what Python 3.13 added to its default context.
     auth.issuers[0].tls.context.verify_flags = ssl.VERIFY_X509_STRICT if strict else ssl.VERIFY_DEFAULT
-    problem = (await Authenticator(auth, http).check())[issuer.url]
+    problem = (await Authenticator(auth, outbound).check())[issuer.url]
     assert "Python 3.13" in problem.remedy if strict else problem is None
 
 

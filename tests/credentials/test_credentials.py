@@ -36,8 +36,10 @@ async def idp():
 
 
 @pytest.fixture
-def build(http):
-    return lambda config, proxy=None: build_credential(TypeAdapter(Credentials).validate_python(config), http, proxy)
+def build(outbound):
+    return lambda config, proxy=None: build_credential(
+        TypeAdapter(Credentials).validate_python(config), outbound, proxy
+    )
 
 
 async def shown(credential, token=""):

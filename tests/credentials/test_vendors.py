@@ -39,8 +39,8 @@ def _no_ambient_account(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def build(http):
-    return lambda config: build_credential(TypeAdapter(Credentials).validate_python(config), http, None)
+def build(outbound):
+    return lambda config: build_credential(TypeAdapter(Credentials).validate_python(config), outbound, None)
 
 
 async def refusal(attempt):

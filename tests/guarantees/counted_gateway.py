@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 from gateway.cli import main
-from gateway.upstream import client
+from gateway.outbound import pool
 
 
 def _write_tasks(*_):
@@ -18,5 +18,5 @@ def _write_tasks(*_):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, _write_tasks)
-    client.LONGEST = 1.5  # idle connections go soon, so that a socket that stays is a leak
+    pool.LONGEST = 1.5  # idle connections go soon, so that a socket that stays is a leak
     main()

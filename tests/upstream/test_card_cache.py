@@ -39,9 +39,9 @@ async def upstream():
 
 
 @pytest.fixture
-def discover(upstream, http, wait):
+def discover(upstream, outbound, wait):
     def make(path="/rpc", previous=None, **config):
-        servers = Servers(Agent(url=upstream.origin + path, **config), http)
+        servers = Servers(Agent(url=upstream.origin + path, **config), outbound)
         return Discovery(servers, owns_origin=True, previous=previous)
 
     return make

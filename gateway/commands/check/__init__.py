@@ -19,7 +19,7 @@ from gateway.commands.check.store import try_store
 from gateway.commands.check.trial import Finding, Row, Trial
 from gateway.commands.table import table
 from gateway.config.schema import Config
-from gateway.upstream.client import open_session
+from gateway.outbound.client import Client
 
 _COLOURS = {"ok": "green", "partly": "yellow", "FAIL": "red"}
 # A URL's query may hold a key.
@@ -42,9 +42,9 @@ def check(config: Config, seconds: float) -> bool:
 
 
 async def _try_all(config: Config, seconds: float) -> list[Row]:
-    async with open_session() as session:
-        trial = Trial(config, session, seconds)
-        agents = Agents(config, session).by_name.values()
+    async with Client() as http:
+        trial = Trial(config, http, seconds)
+        agents = Agents(config, http).by_name.values()
         parts = await asyncio.gather(try_store(trial), try_issuers(trial), *(try_agent(trial, it) for it in agents))
     if config.tracing.otlp_endpoint and not importlib.util.find_spec("opentelemetry"):
         parts.append([("tracing", Finding("FAIL", "its libraries are missing", "Install a2a-gateway[tracing]."))])

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Collection
 
-import aiohttp
-
 from gateway.agents.agent import Agent
 from gateway.auth.principal import ANONYMOUS
 from gateway.commands.check.identity import try_credential
 from gateway.commands.check.trial import Finding, Row, Trial
 from gateway.config.agent import WILDCARD
+from gateway.outbound.client import Client
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.upstream.discovery import Discovery, Guarded
@@ -29,7 +28,7 @@ async def try_agent(trial: Trial, agent: Agent) -> list[Row]:
         return [] if await replicas.pick() else [missing]
 
     async def ask(replica: Replica) -> list[Row]:
-        found = await trial.bounded(lambda: _try_replica(agent, replica, trial.session), _REACH_AGENT)
+        found = await trial.bounded(lambda: _try_replica(agent, replica, trial.http), _REACH_AGENT)
         return [(f"{part} at {replica.origin}" if replica.tag else part, it) for it in found]
 
     rows = [(part, it) for it in await trial.bounded(resolve, "Check the agent's `url`, and DNS.")]
@@ -52,8 +51,8 @@ class _OneOf(Replicas):
         return None if tried else self._chosen
 
 
-async def _try_replica(agent: Agent, replica: Replica, session: aiohttp.ClientSession) -> list[Finding]:
-    upstream = Upstream(agent.config, session)
+async def _try_replica(agent: Agent, replica: Replica, http: Client) -> list[Finding]:
+    upstream = Upstream(agent.config, http)
     upstream.replicas = _OneOf(agent.upstream, replica)
     discovery = Discovery(upstream, owns_origin=agent.discovery.owns_origin)
     wildcard = agent.name == WILDCARD

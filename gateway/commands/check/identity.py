@@ -7,12 +7,12 @@ from gateway.auth.authenticator import Authenticator
 from gateway.commands.check.trial import Finding, Row, Trial, sentence
 from gateway.config.credentials import OAuthClient
 from gateway.credentials.vendor import VendorCredential
-from gateway.fetching import FetchError
+from gateway.outbound.fetching import FetchError
 from gateway.protocol.errors import GatewayError
 
 
 async def try_issuers(trial: Trial) -> list[Row]:
-    authenticator = Authenticator(trial.config.auth, trial.session)
+    authenticator = Authenticator(trial.config.auth, trial.http)
     try:
         async with asyncio.timeout(trial.seconds):
             problems = await authenticator.check()

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Literal, NamedTuple
 
-import aiohttp
-
 from gateway.config.schema import Config
+from gateway.outbound.client import Client
 
 _AT_ONCE = 100
 
@@ -22,8 +21,8 @@ Row = tuple[str, Finding]
 
 
 class Trial:
-    def __init__(self, config: Config, session: aiohttp.ClientSession, seconds: float) -> None:
-        self.config, self.session, self.seconds = config, session, seconds
+    def __init__(self, config: Config, http: Client, seconds: float) -> None:
+        self.config, self.http, self.seconds = config, http, seconds
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self.credentials: dict[Hashable, asyncio.Task[list[Finding]]] = {}
 

@@ -5,7 +5,6 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-import aiohttp
 import click
 
 from gateway.agents.agent import Agent
@@ -16,6 +15,7 @@ from gateway.commands.entries import without_hooks
 from gateway.commands.stores import Failed
 from gateway.config.auth import API_KEY_ISSUER
 from gateway.config.schema import Config
+from gateway.outbound.client import Client
 from gateway.store.contract import Store, StoreDown
 
 T = TypeVar("T")
@@ -64,8 +64,8 @@ def person(config: Config, name: str, issuer: str | None, option: str = "--issue
 def run(config: Config, work: Callable[[Setting], Awaitable[T]]) -> T:
     async def with_setting() -> T:
         stores.require_made(config)
-        async with aiohttp.ClientSession() as session, stores.opened(config) as store:
-            return await work(Setting(config, store, without_hooks(config, session)))
+        async with Client() as http, stores.opened(config) as store:
+            return await work(Setting(config, store, without_hooks(config, http)))
 
     stores.silence_log()
     try:

@@ -41,14 +41,14 @@ async def test_a_pod_calls_with_its_projected_token(start_gateway, http, api, co
 
 
 @pytest.mark.parametrize(("missing", "remedy"), [("token", "a `token`"), ("tls", "`tls.ca_file`")])
-async def test_check_names_what_the_api_server_wants(http, api, config, missing, remedy):
+async def test_check_names_what_the_api_server_wants(outbound, api, config, missing, remedy):
     del config["auth"]["issuers"][0][missing]
-    assert remedy in (await Authenticator(Auth.model_validate(config["auth"]), http).check())[api.url].remedy
+    assert remedy in (await Authenticator(Auth.model_validate(config["auth"]), outbound).check())[api.url].remedy
 
 
-async def test_the_gateways_rotated_token_is_used_after_a_reload(http, api, config, tmp_path):
+async def test_the_gateways_rotated_token_is_used_after_a_reload(outbound, api, config, tmp_path):
     (tmp_path / "token").write_text("expired")
-    before = Authenticator(Auth.model_validate(config["auth"]), http)
+    before = Authenticator(Auth.model_validate(config["auth"]), outbound)
     assert "401" in (await before.check())[api.url].cause
     (tmp_path / "token").write_text(api.token("gateway", "default"))
-    assert await Authenticator(Auth.model_validate(config["auth"]), http, before).check() == {api.url: None}
+    assert await Authenticator(Auth.model_validate(config["auth"]), outbound, before).check() == {api.url: None}

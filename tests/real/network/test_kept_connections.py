@@ -10,7 +10,8 @@ import pytest
 import trustme
 
 from benchmarks.relay import Relay
-from gateway.upstream.client import open_session
+from gateway.outbound.client import Client
+from gateway.outbound.pool import Origin
 from tests.interop.environments import environment
 from tests.support.processes import Server, free_port
 from tests.support.upstream import ask, send
@@ -56,14 +57,22 @@ async def far_away(server_port, scheme="http"):
         yield relay, f"{scheme}://127.0.0.1:{port}/"
 
 
+async def post(session, url):
+    if isinstance(session, Client):
+        reply = await session.request(Origin(url.rstrip("/")), "POST", "/", {}, b"{}")
+    else:
+        reply = await session.post(url, data=b"{}")
+    await reply.content.read()
+    return reply.status
+
+
 async def post_after(pauses, session, url):
     """How many of the calls were lost."""
     lost = 0
     for pause in pauses:
         await asyncio.sleep(pause)
         try:
-            async with session.post(url, data=b"{}", raise_for_status=True) as reply:
-                await reply.read()
+            assert await post(session, url) == 200
         except aiohttp.ClientConnectionError:
             lost += 1
     return lost
@@ -84,11 +93,11 @@ async def test_calls_share_connections_and_none_crosses_a_close(program, tmp_pat
     port, idle = free_port(), IDLE[program.__name__]
     past = idle + 1.3  # Node closes a second later than it says
     with Server(program(tmp_path, port, idle), port, tmp_path):
-        async with far_away(port) as (_, url), far_away(port) as (counted, own_url), open_session() as session:
+        async with far_away(port) as (_, url), far_away(port) as (counted, own_url), Client() as session:
             unguarded, *lost = await asyncio.gather(
                 sweep(aiohttp.ClientSession, url, [], past),
-                sweep(open_session, url, [], past),
-                sweep(open_session, url, [past], past),
+                sweep(Client, url, [], past),
+                sweep(Client, url, [past], past),
                 post_after([0, past, *[1.3] * 5], session, own_url),
             )
     assert unguarded, "a client that takes no care lost nothing, so the sweep missed the close"
@@ -103,7 +112,7 @@ async def test_a_timeout_that_is_shortened_is_learnt_from_its_first_close(tmp_pa
         return await post_after([0, 2.5, pause, pause], session, url)
 
     async with far_away(port) as (_, url), contextlib.AsyncExitStack() as stack:
-        sessions = [await stack.enter_async_context(open_session()) for _ in range(20)]
+        sessions = [await stack.enter_async_context(Client()) for _ in range(20)]
         with Server(nginx(tmp_path, port, "75 75"), port, tmp_path):
             await asyncio.gather(*(post_after([0, 4], it, url) for it in sessions))
             await asyncio.sleep(4)

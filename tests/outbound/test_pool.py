@@ -8,9 +8,11 @@ import time
 import aiohttp
 import pytest
 from aiohttp import web
+from yarl import URL
 
+from gateway.outbound import pool
+from gateway.outbound.client import Client
 from gateway.push.webhooks import Webhooks
-from gateway.upstream import client
 from tests.support.upstream import Upstream, until
 
 
@@ -23,7 +25,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(client, "monotonic", clock := Clock())
+    monkeypatch.setattr(pool, "monotonic", clock := Clock())
     return clock
 
 
@@ -44,11 +46,15 @@ class Server(Upstream):
         return [[*dict.fromkeys(self.used)].index(it) for it in self.used]
 
 
-async def post(session, server, clock=None, after=0):
+def begin(client, server):
+    url = URL(server.url)
+    return client.request(pool.Origin(str(url.origin())), "POST", url.raw_path, {}, b"{}")
+
+
+async def post(client, server, clock=None, after=0):
     if clock:
         clock.skipped += after
-    async with session.post(server.url, data=b"{}") as reply:
-        assert await reply.text() == "ok"
+    assert await (await begin(client, server)).content.read() == b"ok"
 
 
 @pytest.mark.parametrize(
@@ -61,33 +67,33 @@ async def post(session, server, clock=None, after=0):
     ],
 )
 async def test_sparse_calls_share_a_connection_once_it_is_known_to_last(clock, headers, pause, pattern):
-    async with Server(headers) as server, client.open_session() as session:
+    async with Server(headers) as server, Client() as client:
         for _ in pattern:
-            await post(session, server, clock, pause)
+            await post(client, server, clock, pause)
         assert server.pattern == pattern
         await until(lambda: len(server.still_open) <= 2)
 
 
 @pytest.mark.parametrize("seen_by_the_loop", [True, False])
 async def test_no_call_comes_near_the_age_at_which_the_server_closed(clock, seen_by_the_loop):
-    async with Server({"Keep-Alive": "timeout=60"}) as server, client.open_session() as session:
-        await post(session, server)
+    async with Server({"Keep-Alive": "timeout=60"}) as server, Client() as client:
+        await post(client, server)
         clock.skipped += 20
         server.used[0].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         if seen_by_the_loop:
-            await until(lambda: not session.connector.kept)
+            await until(lambda: not client.pool.idle_since)
         for pause in (0, 10, 19.5):
-            await post(session, server, clock, pause)
+            await post(client, server, clock, pause)
         assert server.pattern == [0, 1, 1, 2]
 
 
 @pytest.mark.parametrize("how", ["reset", "silence"])
 async def test_a_connection_that_only_seemed_to_last_costs_one_call(clock, how):
-    async with Server({"Keep-Alive": "timeout=60"}) as server, client.open_session() as session:
-        await post(session, server)
+    async with Server({"Keep-Alive": "timeout=60"}) as server, Client() as client:
+        await post(client, server)
         answer = server.reply
         server.reply = lambda call: (call.request.transport.abort() or {}) if how == "reset" else asyncio.Event().wait()
-        lost = asyncio.create_task(post(session, server, clock, 20))
+        lost = asyncio.create_task(post(client, server, clock, 20))
         await until(lambda: len(server.used) == 2)
         if how == "silence":
             lost.cancel()
@@ -95,7 +101,7 @@ async def test_a_connection_that_only_seemed_to_last_costs_one_call(clock, how):
             await lost
         server.reply = answer
         for _ in range(4):
-            await post(session, server, clock, 20)
+            await post(client, server, clock, 20)
         assert server.pattern == [0, 0, 1, 2, 3, 4]
 
 
@@ -104,45 +110,45 @@ async def test_the_gateways_own_closes_teach_nothing(clock):
         await call.open_stream()
         await asyncio.Event().wait()
 
-    async with Server({"Keep-Alive": "timeout=60"}) as server, client.open_session() as session:
-        await post(session, server)
+    async with Server({"Keep-Alive": "timeout=60"}) as server, Client() as client:
+        await post(client, server)
         answer, server.reply = server.reply, endless
-        (await session.post(server.url, data=b"{}")).close()
-        await until(lambda: not session.connector.kept)
+        (await begin(client, server)).close()
+        await until(lambda: not server.still_open)
         server.reply = answer
         for _ in range(2):
-            await post(session, server, clock, 20)
+            await post(client, server, clock, 20)
         assert server.pattern == [0, 0, 1, 1]
 
 
 async def test_idle_connections_are_bounded_over_all_origins_and_the_oldest_go():
-    async with Server() as one, Server() as two, client.open_session(most_idle=5) as session:
+    async with Server() as one, Server() as two, Client(most_idle=5) as client:
         for server in (one, two):
-            await asyncio.gather(*(post(session, server) for _ in range(20)))
-        await until(lambda: (len(one.still_open), len(two.still_open), len(session.connector.kept)) == (0, 5, 5))
-        await post(session, one)
+            await asyncio.gather(*(post(client, server) for _ in range(20)))
+        await until(lambda: (len(one.still_open), len(two.still_open), len(client.pool.idle_since)) == (0, 5, 5))
+        await post(client, one)
 
 
 @pytest.mark.filterwarnings("error")
-async def test_a_witness_is_closed_in_the_end_and_with_its_session(clock):
+async def test_a_witness_is_closed_in_the_end_and_with_its_client(clock):
     async with Server() as server:
-        async with client.open_session() as session:
-            await post(session, server)
-            await post(session, server, clock, client.LONGEST - 0.1)
+        async with Client() as client:
+            await post(client, server)
+            await post(client, server, clock, pool.LONGEST - 0.1)
             await until(lambda: server.used[0].is_closing())
-            await post(session, server, clock, 30)
-            await post(session, server, clock, client.LONGEST - 0.9)
+            await post(client, server, clock, 30)
+            await post(client, server, clock, pool.LONGEST - 0.9)
             assert server.pattern == [0, 1, 1, 2]
         await until(lambda: not server.still_open)
-    del session
+    del client
     gc.collect()
 
 
 async def test_tcp_probes_an_idle_connection():
-    async with Server() as server, client.open_session() as session:
-        await post(session, server)
-        (kept,) = session.connector.kept.values()
-        assert kept.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    async with Server() as server, Client() as client:
+        await post(client, server)
+        (kept,) = client.pool.idle_since
+        assert kept.protocol.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
 async def test_a_webhook_whose_body_follows_its_headers_keeps_its_connection(clock):

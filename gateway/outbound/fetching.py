@@ -1,17 +1,22 @@
 """Fetches one small JSON document from an identity provider: bounded in size and time, and never redirected."""
 
+import asyncio
 import base64
+import contextlib
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlencode
 
 import aiohttp
 import msgspec
 from pydantic import SecretStr
+from yarl import URL
 
 from gateway.config.tls import certificate_remedy
+from gateway.outbound.client import BROKEN, Client
+from gateway.outbound.pool import Origin
 
 MAX_BYTES = 1 << 20
 
@@ -38,7 +43,7 @@ class Fetched:
 class Fetcher:
     """The way to one provider. `setting` names the key that holds its URL, for a remedy."""
 
-    session: aiohttp.ClientSession
+    http: Client
     setting: str
     proxy: str | None = None
     tls: ssl.SSLContext | None = None
@@ -48,23 +53,18 @@ class Fetcher:
     ) -> Fetched:
         """GET `url`, or POST `form` to it. Any status is an answer; no answer is a `FetchError`."""
         remedy = f"check {self.setting}, and that the gateway may connect to it"
-        body = bytearray()
+        method, headers, body = "GET", {"Accept": "application/json", **headers}, bytearray()
+        if form is not None:
+            method, headers["Content-Type"] = "POST", "application/x-www-form-urlencoded"
+        origin, target = Origin(str(URL(url).origin()), self.tls, self.proxy), URL(url).raw_path_qs
         try:
-            async with self.session.request(
-                "GET" if form is None else "POST",
-                url,
-                data=form,
-                headers={"Accept": "application/json", **headers},
-                proxy=self.proxy,
-                ssl=self.tls or True,
-                allow_redirects=False,
-                auto_decompress=True,
-                timeout=aiohttp.ClientTimeout(total=seconds),
-            ) as response:
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_BYTES:
-                        raise FetchError(f"{url} sent more than {MAX_BYTES} bytes", f"check {self.setting}")
+            async with asyncio.timeout(seconds):
+                response = await self.http.request(origin, method, target, headers, urlencode(form or {}).encode())
+                with contextlib.closing(response):
+                    async for chunk in response.content.iter_any():
+                        body += chunk
+                        if len(body) > MAX_BYTES:
+                            raise FetchError(f"{url} sent more than {MAX_BYTES} bytes", f"check {self.setting}")
         except TimeoutError:
             raise FetchError(f"{url} did not answer within {seconds:g} s", remedy) from None
         except aiohttp.ClientConnectorCertificateError as error:
@@ -73,7 +73,7 @@ class Fetcher:
         except aiohttp.ClientResponseError as error:
             # Its text holds a URL, which for a proxy's refusal includes the proxy's password.
             raise FetchError(f"{url} cannot be reached ({type(error).__name__}, HTTP {error.status})", remedy) from None
-        except (aiohttp.ClientError, UnicodeError) as error:
+        except (*BROKEN, UnicodeError) as error:
             detail = str(error) if isinstance(error, OSError) else type(error).__name__
             raise FetchError(f"{url} cannot be reached ({detail})", remedy) from None
         try:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.upstream.patience import Patience
+from gateway.outbound.patience import Patience
 
 TRIP = 0.03
 

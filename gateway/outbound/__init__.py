@@ -1,0 +1,1 @@
+"""HTTP requests that the gateway makes: to upstreams, identity providers and webhooks."""
