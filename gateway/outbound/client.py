@@ -128,4 +128,4 @@ async def _write_rest(writer: StreamWriter, body: bytes) -> None:
     with contextlib.suppress(*BROKEN):  # the wait for the reply fails too, and tells why
         for start in range(_SLICE, len(body), _SLICE):
             await writer.drain()
-            await writer.write(body[start : start + _SLICE], drain=False)
+            await writer.write(memoryview(body)[start : start + _SLICE], drain=False)

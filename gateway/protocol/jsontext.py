@@ -140,10 +140,13 @@ def weigh(text: Buffer, *, opened: bool = False) -> int:
     With `opened`, the same for a value that is parsed without `keep_leaves`, or given to `open_leaves`.
     """
     weight = position = 0
+    is_ascii = text.isascii()
     for span in find_large(text) if len(text) > LARGE else ():
         weight += _weigh_decoded(text, position, span.start)
         if span.is_leaf and not opened:
             weight += (span.end - span.start) * (_WRITTEN + _has_lines(text, span))
+        elif is_ascii and not span.depth:
+            weight += (span.end - span.start) * (_WIDE if _holds(text, b"\\u", span.start, span.end) else _ASCII)
         else:
             weight += _weigh_decoded(text, span.start, span.end)
         position = span.end
@@ -151,7 +154,7 @@ def weigh(text: Buffer, *, opened: bool = False) -> int:
     if isinstance(text, bytes) and _holds(text, b"\\u", 0, len(text)):
         weight += len(text)  # the copy that is mended
     # Framing escapes these characters, in a further copy.
-    breaks = 0 if text.isascii() else sum(text.count(char) for char in LINE_BREAKS if char[-1] in text)
+    breaks = 0 if is_ascii else sum(text.count(char) for char in LINE_BREAKS if char[-1] in text)
     return weight + (len(text) + 8 * breaks if breaks else 0)
 
 

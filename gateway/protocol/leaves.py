@@ -42,15 +42,23 @@ def find_large(text: Buffer) -> list[Span]:
             break
         if key["error"]:
             return []
-        scanner, position = Scanner(), key.end()
-        for piece in slices(text, position, len(text), 64):  # most values are short
-            last = scanner.find_end(piece)
-            position += last or len(piece)
-            if last:
-                break
+        position, depth = _end_of_value(text, key.end())
         if position - key.end() >= LARGE:
-            spans.append(Span(key.end(), position, scanner.deepest, bool(key["leaf"])))
+            spans.append(Span(key.end(), position, depth, bool(key["leaf"])))
     return spans
+
+
+def _end_of_value(text: Buffer, start: int) -> tuple[int, int]:
+    """Where the string, array or object at `start` ends, and how deep it nests."""
+    if text[start] == ord('"') and (quote := text.find(b'"', start + 1)) > 0 and text[quote - 1] != ord("\\"):
+        return quote + 1, 0
+    scanner, position = Scanner(), start
+    for piece in slices(text, start, len(text), 64):  # most values are short
+        last = scanner.find_end(piece)
+        position += last or len(piece)
+        if last:
+            break
+    return position, scanner.deepest
 
 
 def is_text(value: Any) -> bool:

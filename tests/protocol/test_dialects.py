@@ -1,12 +1,13 @@
 import contextlib
 import copy
+import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gateway.protocol import cards, model
-from gateway.protocol.dialects import V0_2, V0_3, V0_3_REST, V1_0, dialect_of, dialect_toward
+from gateway.protocol.dialects import V0_2, V0_3, V0_3_REST, V1_0, dialect_of, dialect_toward, files
 from gateway.protocol.dialects.card_reading import decode_card
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.dialects.timestamps import in_utc
@@ -133,6 +134,20 @@ def test_what_is_not_base64_is_refused_across_dialects_and_untouched_within_one(
         part_through(V1_0, V0_3, {"raw": raw})
     part = {"kind": "file", "file": {"bytes": raw}}
     assert part_through(V0_3, V0_3, part) == part
+
+
+@given(st.text("QRz09+/-_=\n .é", max_size=12), st.sampled_from([0, files._SLICE - 8, files._SLICE - 4]))
+@example("QQ==QUJD", files._SLICE - 4)
+@example("QUJD==", 0)
+@example("QQ=", 0)
+def test_base64_is_taken_exactly_when_it_has_one_meaning(end, start):
+    raw = "A" * start + end
+    written = re.fullmatch(r"([A-Za-z0-9+/]*)={0,2}", re.sub("[\n ]", "", raw).translate(str.maketrans("-_", "+/")))
+    if written and len(digits := written[1]) % 4 != 1:
+        assert files.base64(raw, Reading(True, False, [])) == digits + "=" * (-len(digits) % 4)
+    else:
+        with pytest.raises(Unreadable, match="must be base64"):
+            files.base64(raw, Reading(True, False, []))
 
 
 def test_an_agents_data_url_gives_its_file():
