@@ -1,7 +1,8 @@
 """The callers of tokens that have been verified.
 
 An entry is filed under the SHA-256 of the whole token and holds its principal packed, without the token. So it takes
-under 1 KB however large the token is, and its size is known exactly.
+under 1 KB however large the token is, and its size is known exactly. The latest few are also kept unpacked, so
+that a busy caller's calls share one principal and one copy of the token.
 """
 
 import hashlib
@@ -17,9 +18,11 @@ from gateway.auth.principal import Principal
 CACHE_BYTES = 144 << 20
 # The digest, the entry and the cache's own records of it.
 _OVERHEAD_BYTES = 750
+_UNPACKED_SHARE = 128  # of `CACHE_BYTES`, one part in this many
+_UNPACKED_GROWTH = 16  # about as much as many short scopes grow
 # The fields of `Principal` up to `introspected`, in its order.
 _Fields = tuple[str, str, str, bytes, frozenset[str], frozenset[str], str, dict[str, str], bytes, bytes]
-_unpack = msgspec.msgpack.Decoder(_Fields).decode
+_decode = msgspec.msgpack.Decoder(_Fields).decode
 
 
 class _Verdict(msgspec.Struct, gc=False):
@@ -29,25 +32,40 @@ class _Verdict(msgspec.Struct, gc=False):
     key: Key | None
 
 
+def _size_of(verdict: _Verdict) -> int:
+    return _OVERHEAD_BYTES + len(verdict.packed)
+
+
 def token_digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
 
 
 class Verdicts:
     def __init__(self) -> None:
+        self._most_unpacked = CACHE_BYTES // _UNPACKED_SHARE
         self._cache: TLRUCache[bytes, _Verdict] = TLRUCache(
-            CACHE_BYTES, lambda _, it, now: it.expires, time.time, lambda it: _OVERHEAD_BYTES + len(it.packed)
+            CACHE_BYTES - self._most_unpacked, lambda _, it, now: it.expires, time.time, _size_of
         )
+        self._unpacked: dict[str, tuple[_Verdict, Principal]] = {}
+        self._unpacked_bytes = 0
 
     def find(self, token: str) -> Principal | None:
         """None unless the token is remembered, has not expired, and rests on a key that is still trusted."""
         try:
-            verdict = self._cache[token_digest(token)]
+            verdict, principal = self._unpacked.get(token) or self._unpack(token)
         except KeyError:
             return None
-        if verdict.key and verdict.key.trusted_until <= time.time():
-            return None
-        return Principal(*_unpack(verdict.packed), (verdict.trust, verdict.key), token)
+        now, key = time.time(), verdict.key
+        return principal if now < verdict.expires and (key is None or now < key.trusted_until) else None
+
+    def _unpack(self, token: str) -> tuple[_Verdict, Principal]:
+        verdict = self._cache[token_digest(token)]
+        found = verdict, Principal(*_decode(verdict.packed), (verdict.trust, verdict.key), token)
+        self._unpacked[token] = found
+        self._unpacked_bytes += _OVERHEAD_BYTES + len(token) + _UNPACKED_GROWTH * len(verdict.packed)
+        if self._unpacked_bytes > self._most_unpacked:
+            self._unpacked, self._unpacked_bytes = {}, 0
+        return found
 
     def add(self, it: Principal, expires: float, trust: Trust, key: Key | None) -> None:
         names = it.caller, it.client, it.issuer, it.owner
@@ -55,3 +73,4 @@ class Verdicts:
         # A copy, because the encoder leaves spare room in its result.
         packed = bytes(memoryview(msgspec.msgpack.encode(fields)))
         self._cache[token_digest(it.token)] = _Verdict(packed, expires, trust, key)
+        self._unpacked.pop(it.token, None)
