@@ -23,6 +23,16 @@ async def fetch(
     """The card, and whether it is public: the upstream serves it without credentials, or `card.public` says so."""
     request.lease.expect(agent.config.timeouts.reply, TOO_SLOW)
     agent_id, setting = request.agent_id, agent.config.card.public
+    reader: Principal | None = None  # once it is known and has paid for this read
+
+    async def admit_reader(*, reads_as_anyone: bool) -> Principal:
+        principal = await authenticate(request)
+        agent.policy.authorise(principal)
+        viewer = None if reads_as_anyone else agent.cards.viewer(principal.owner, principal.token)
+        if not agent.discovery.cached(agent_id, viewer):
+            await spend(store, request, Access(principal, agent, agent_id), agent.limits.of(principal))
+        return principal
+
     if setting is not False:
         if not agent.discovery.cached(agent_id, None):
             try:
@@ -31,19 +41,12 @@ async def fetch(
             except GatewayError:  # readers without a token have used that up, which must not shut out those with one
                 if "Authorization" not in request.headers and cards.API_KEY_HEADER not in request.headers:
                     raise
-                principal = await authenticate(request)
-                agent.policy.authorise(principal)
-                await spend(store, request, Access(principal, agent, agent_id), agent.limits.of(principal))
+                reader = await admit_reader(reads_as_anyone=True)
         if card := await agent.cards.public(agent_id):
             return card, True
     public = setting is True and not agent.credential.personal
-    principal = ANONYMOUS if public else await authenticate(request)
-    viewer = agent.cards.viewer(principal.owner, principal.token)
-    if not public:
-        agent.policy.authorise(principal)
-        if not agent.discovery.cached(agent_id, viewer):
-            await spend(store, request, Access(principal, agent, agent_id), agent.limits.of(principal))
-    return await agent.discovery.card(agent_id, viewer), public
+    reader = ANONYMOUS if public else reader or await admit_reader(reads_as_anyone=False)
+    return await agent.discovery.card(agent_id, agent.cards.viewer(reader.owner, reader.token)), public
 
 
 def present(

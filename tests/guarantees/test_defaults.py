@@ -78,6 +78,17 @@ async def test_card_fetches_count_against_the_limits(tmp_path, upstream, way):
             assert (await stage.call("alice", "another", **asked)).status == 404
 
 
+async def test_a_reader_pays_once_for_a_guarded_card_after_anonymous_ones_have_had_their_share(tmp_path, upstream):
+    served = {"name": "a", "capabilities": {}, "url": upstream.url}
+    upstream.card = lambda it: served if "Authorization" in it.headers else web.Response(status=401)
+    credentials = {"type": "bearer", "token": "the-agents-own"}
+    agent = {"url": f"{upstream.origin}/{{id}}", "rate_limit": {"per_minute": 3}, "credentials": credentials}
+    async with Stage(tmp_path, {"agents": {"*": agent}}) as stage:
+        callers = [None] * 4 + ["alice"] * 4
+        replies = [await stage.call(it, f"id-{n}", path="/.well-known/agent-card.json") for n, it in enumerate(callers)]
+        assert [it.status for it in replies] == [401, 401, 401, 429, 200, 200, 200, 429]
+
+
 async def test_the_reads_behind_a_list_count_against_the_limits(tmp_path, upstream):
     async with Stage(tmp_path, {"agents": {"a": upstream.agent()}}) as stage:
         for _ in range(12):
