@@ -13,6 +13,8 @@ LONGEST = 65.0
 _ASSUMED = 2.0
 # A close that comes sooner is a restart or a limit on requests. Heeding it would cost a busy origin all reuse.
 _SHORTEST = 0.2
+# Any origin outlasts this.
+BRIEF = _SHORTEST / 4
 # Some servers look for idle connections only once a second, so their closes vary by that much.
 _SWEEP = 1.0
 _REMEMBER_CLOSES = 600
@@ -37,7 +39,7 @@ class Patience:
 
     def allows(self, age: float, round_trip: float, now: float) -> bool:
         """Whether a request may go on a connection that has idled for `age`."""
-        if age <= _SHORTEST / 4:
+        if age <= BRIEF:
             return True
         lasts = min(self._known, self._announced, _ASSUMED if now < self._doubted_until else LONGEST)
         return age <= _clear_of(lasts, round_trip) and not any(

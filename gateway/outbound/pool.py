@@ -19,7 +19,7 @@ from aiohttp.client_proto import ResponseHandler
 from msgspec import Struct
 from yarl import URL
 
-from gateway.outbound.patience import LONGEST, Patience
+from gateway.outbound.patience import BRIEF, LONGEST, Patience
 
 _MOST_ORIGINS = 4096
 _SWEEP_SECONDS = 1
@@ -106,12 +106,12 @@ class Pool:
     def take(self, origin: Origin) -> Connection | None:
         """An idle connection that is safe to use. Those that are passed over are closed, or become the witness."""
         group, now = self._group(origin), monotonic()
-        if group.witness:
-            self._inspect(group.witness, now)
         while group.ready:
             connection, _ = group.ready.popitem(last=False)
             if (age := self._inspect(connection, now)) is None:
                 continue
+            if group.witness and age > BRIEF:
+                self._inspect(group.witness, now)
             if group.patience.allows(age, connection.round_trip, now):
                 del self.idle_since[connection]
                 connection.age = age
