@@ -52,11 +52,10 @@ class Memory(Struct, eq=False):
     copies: int = 1  # how many times the caller's dialect writes each part of a reply
     _charged: int = 0  # the part of `held` that is not from the small pool
 
-    def take_small(self, size: int) -> bool:
+    def take_small(self, size: int, *, yielded: bool = False) -> bool:
         """Count a read that needs no wait. A full read needs `take`, so that a fast sender lets other calls run."""
-        return size < _FULL_READ and self._from_small_pool(size)
-
-    def _from_small_pool(self, size: int) -> bool:
+        if size >= _FULL_READ and not yielded:
+            return False
         if self.held + size > _SMALL_CALL_BYTES or self.budget.small > SMALL_POOL_BYTES:
             return False
         self.budget.small += size
@@ -66,7 +65,7 @@ class Memory(Struct, eq=False):
     async def take(self, size: int, *, paid: bool) -> None:
         """Count `size` more bytes of a request, or of a reply that is `paid` for."""
         await asyncio.sleep(0)
-        if self._from_small_pool(size):
+        if self.take_small(size, yielded=True):
             return
         if self.held - self.kept + size > self.limit:
             message = f"The body needs more memory than the limit of {self.limit} bytes (`limits.buffered_bytes`)."
@@ -114,23 +113,26 @@ class Memory(Struct, eq=False):
             await self.take(size, paid=paid)
         return size
 
-    def give_back(self, size: int) -> None:
-        size = max(min(size, self.held - self.kept), 0)
-        charged = min(size, self._charged)
-        self.held -= size
-        self.budget.small -= size - charged
-        if charged:
-            self._charge(-charged)
-        if self.budget.line and size and (not self._charged or self.budget.used <= self.limit):
-            self.budget.line.pop(self, None)
-
     def release(self, keep: int = 0) -> None:
         """Give back all of the replies so far, but `keep` bytes."""
-        self.give_back(self.held - self.kept - keep)
+        budget = self.budget
+        if (size := self.held - self.kept - keep) <= 0:
+            return
+        self.held -= size
+        if self._charged:
+            charged = min(size, self._charged)
+            self._charge(-charged)
+            size -= charged
+        budget.small -= size
+        if budget.line and (not self._charged or budget.used <= self.limit):
+            budget.line.pop(self, None)
+
+    def give_back(self, size: int) -> None:
+        self.release(max(self.held - self.kept - size, 0))
 
     def close(self) -> None:
         self.kept = 0
-        self.give_back(self.held)
+        self.release()
         if self.budget.line:
             self.budget.line.pop(self, None)
 

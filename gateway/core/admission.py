@@ -21,11 +21,8 @@ def take_slots(slots: Slots, request: Request, access: Access, operation: Operat
 
 
 async def admit(
-    store: Store, request: Request, access: Access, decoded: Decoded, records: Records | None, *, rates: bool
+    store: Store, request: Request, access: Access, decoded: Decoded, records: Records | None, limits: Sequence[Limit]
 ) -> Grant:
-    """`rates` is false for a call that has spent from its limits by the minute already."""
-    operation = decoded.operation
-    limits = limits_of(access, operation, rates=rates, quotas=operation in SENDS)
     if records:
         return await records.grant(decoded, functools.partial(spend, store, request, access, limits))
     await spend(store, request, access, limits)
@@ -33,10 +30,10 @@ async def admit(
     return Grant(source.get("taskId", ""), source.get("contextId", ""))
 
 
-def limits_of(access: Access, operation: Operation, *, rates: bool = True, quotas: bool = False) -> list[Limit]:
+def limits_of(access: Access, operation: Operation, *, rates: bool = True, quotas: bool = True) -> list[Limit]:
     if operation is Operation.CANCEL:
         return access.agent.limits.apart(access.principal, "cancels") if rates else []
-    return access.agent.limits.of(access.principal, rates=rates, quotas=quotas)
+    return access.agent.limits.of(access.principal, rates=rates, quotas=quotas and operation in SENDS)
 
 
 async def spend(

@@ -2,9 +2,10 @@
 
 from gateway.core import ids
 from gateway.core.hooking import Hooked
-from gateway.core.records import Records
+from gateway.core.records import Records, task_not_found
 from gateway.core.requests import Grant, Request
 from gateway.protocol import model
+from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
 from gateway.push.registrations import Registration
 from gateway.store.patience import patiently
@@ -19,6 +20,7 @@ class Conversation:
     """
 
     __slots__ = (
+        "_adopting",
         "_adoptions",
         "_names",
         "_settled",
@@ -47,6 +49,7 @@ class Conversation:
         self.history_length = history_length
         self.registration: Registration | None = None  # of a webhook that came with a send, until that has a task
         self._names, self._adoptions = dict(grant.names), grant.adoptions
+        self._adopting = bool(grant.adoptions)
         self._settled: tuple[str, str] | None = None
 
     def receive(self, event: Event) -> bool:
@@ -88,6 +91,10 @@ class Conversation:
         """For a call whose result names no task."""
         if self._adoptions:
             await self.settle()
+
+    def disguise(self, error: GatewayError) -> GatewayError:
+        """Adoption lets an unknown id reach the agent, whose answer must not set it apart from someone else's."""
+        return task_not_found() if self._adopting and error.problem is Problem.TASK_NOT_FOUND else error
 
     def is_plain(self, event: Event) -> bool:
         """Whether `present` would leave it as it is."""

@@ -153,10 +153,7 @@ async def _fetch(request: Request, access: Access, grant: Grant, event: Event) -
         return body
     try:
         endpoint = access.agent.discovery.known_endpoint(access.agent_id) or await discover(request, access)
-        link = open_link(request, access, grant, endpoint)
-        if link.has_replicas and not grant.tag:
-            await link.find(grant.task_id)
-        task = await link.get_task(grant.task_id)
+        task = await open_link(request, access, grant, endpoint).find_task(grant.task_id)
     except GatewayError as error:
         if kind == "task" and error.problem is Problem.TASK_NOT_FOUND:  # it is announced before it is stored
             return body

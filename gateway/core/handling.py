@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -70,7 +69,8 @@ class Core:
             agent.policy.authorise_method(principal, operation, decoded.params)
 
             records = self.records(request, access)
-            grant = await admit(self.store, request, access, decoded, records, rates=known is not None)
+            limits = limits_of(access, operation, rates=known is not None)  # `_discover` has spent from the rates
+            grant = await admit(self.store, request, access, decoded, records, limits)
             hooked = agent.hooks and Hooked(agent.hooks, request, access)
             if hooked:
                 decoded, grant = await self._run_hooks(request, access, hooked, decoded, grant, records)
@@ -146,7 +146,7 @@ class Core:
 
     async def _discover(self, request: Request, access: Access, operation: Operation, written: Any) -> Endpoint:
         """Reading a card is a request upstream, so the limits come first. Bad params are told before its failure."""
-        await spend(self.store, request, access, limits_of(access, operation))
+        await spend(self.store, request, access, limits_of(access, operation, quotas=False))
         try:
             return await discover(request, access)
         except GatewayError:
@@ -160,9 +160,7 @@ class Core:
         changed = Decoded(decoded.operation, await hooked.on_call(decoded.params))
         before, after = decoded.naming, changed.naming
         if any(before.get(name) != after.get(name) for name in _NAMING):
-            grant = Grant(after.get("taskId", ""), after.get("contextId", ""))
-            if records:
-                grant = await records.grant(changed, functools.partial(spend, self.store, request, access, ()))
+            grant = await admit(self.store, request, access, changed, records, ())
         if changed.params is not decoded.params:
             decoded.params.clear()
         return changed, grant

@@ -114,9 +114,7 @@ class Listing:
             await self._spend()
         link, length = self._conversation.link.fork(tag), self._params.get("historyLength")
         try:
-            if link.has_replicas and not tag:
-                await link.find(task_id)
-            task = await link.get_task(task_id, length)
+            task = await link.find_task(task_id, length)
         except GatewayError as error:
             return self._instead_of(task_id, error)
         finally:

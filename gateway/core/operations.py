@@ -9,7 +9,6 @@ from gateway.core import cards, ids, sends
 from gateway.core.admission import spend
 from gateway.core.conversation import Conversation
 from gateway.core.listing import MAX_READS, Listing
-from gateway.core.records import task_not_found
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request, Result
 from gateway.core.streams import Stream
 from gateway.protocol.errors import GatewayError, Problem
@@ -24,14 +23,10 @@ _WEBHOOK = "taskPushNotificationConfig"
 
 async def perform(core: Core, conversation: Conversation, access: Access, decoded: Decoded, grant: Grant) -> Reply:
     request, link, operation = conversation.request, conversation.link, decoded.operation
-
-    def hide(error: GatewayError) -> GatewayError:
-        """Adoption lets an unknown id reach the agent, whose answer must not set it apart from someone else's."""
-        return task_not_found() if grant.adoptions and error.problem is Problem.TASK_NOT_FOUND else error
-
     try:
         if not grant.placed and grant.task_id and link.has_replicas:
-            await link.find(grant.task_id)
+            link.tag = b""  # its context's replica is only a guess
+            await link.find_task(grant.task_id, 0)
             if access.agent.isolated and not grant.adoptions:
                 await conversation.settle()
         in_a_send = operation in SENDS and _WEBHOOK in decoded.params.get("configuration", ())
@@ -41,12 +36,13 @@ async def perform(core: Core, conversation: Conversation, access: Access, decode
             config = decoded.params["configuration"][_WEBHOOK]
             conversation.registration = await core.push.register(link, access.principal, grant.task_id, config)
         if operation in STREAMS:
-            core.metrics.stream_opened(access.agent.name)
-            request.lease.on_end.append(functools.partial(core.metrics.stream_closed, access.agent.name))
-            return Stream(conversation, decoded, hide).events()
+            open_streams = core.metrics.open_streams(access.agent.name)
+            open_streams.inc()
+            request.lease.on_end.append(open_streams.dec)
+            return Stream(conversation, decoded).events()
         result = await _result(core, conversation, access, decoded)
     except GatewayError as error:
-        raise hide(error) from None
+        raise conversation.disguise(error) from None
     return Result(await request.lease.memory.work(_encode, request, access, operation, result))
 
 

@@ -81,6 +81,6 @@ class Result(Struct, frozen=True):
 
 
 # A stream's events, as many at a time as one read brought. An empty list says that the upstream has granted the stream.
-# Give whatever it raises to `failures.explain`.
+# Each list is emptied when the next is asked for. Give whatever it raises to `failures.explain`.
 Events = AsyncGenerator[list[bytes], None]
 Reply = Result | Events | GatewayError

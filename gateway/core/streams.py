@@ -5,7 +5,6 @@ The events of one read are yielded together, and the next read waits for them.
 
 import asyncio
 import math
-from collections.abc import Callable
 from time import monotonic
 
 from gateway.core import sends
@@ -41,7 +40,6 @@ class Stream:
         "_cut",
         "_decoded",
         "_granted",
-        "_hide",
         "_pace",
         "_ready",
         "_rules",
@@ -49,10 +47,8 @@ class Stream:
         "_upstream",
     )
 
-    def __init__(
-        self, conversation: Conversation, decoded: Decoded, hide: Callable[[GatewayError], GatewayError]
-    ) -> None:
-        self._conversation, self._decoded, self._hide = conversation, decoded, hide
+    def __init__(self, conversation: Conversation, decoded: Decoded) -> None:
+        self._conversation, self._decoded = conversation, decoded
         self._ready: list[bytes] = []
         self._upstream: link.Events | None = None
         self._granted = False  # the upstream has answered, so an error of its own is no refusal
@@ -75,7 +71,7 @@ class Stream:
         memory = self._conversation.request.lease.memory
         try:
             await self._open()
-            if self._upstream and self._upstream.labelled:
+            if self._upstream and self._upstream.reply.labelled:
                 yield []
             while True:
                 if self._upstream:
@@ -85,27 +81,24 @@ class Stream:
                 elif not self._ready:
                     await self._resume()
                 if self._ready:
-                    yield self._take()
+                    yield self._ready
+                    self._ready.clear()  # the wait for the next may take hours
                 if not self._rules.gathered:
-                    memory.release(self._upstream.unfinished if self._upstream else 0)
+                    memory.release(self._upstream.reply.unfinished if self._upstream else 0)
             await self._show(self._rules.finish(broken=bool(self._cut)))
         except GatewayError as error:
             self._close()
             if self._ready:
-                yield self._take()  # the events before a failure are still the caller's
-            raise self._hide(error) from None
+                yield self._ready  # the events before a failure are still the caller's
+            raise self._conversation.disguise(error) from None
         finally:
             self._close()
         if self._ready:
-            yield self._take()
-
-    def _take(self) -> list[bytes]:
-        ready, self._ready = self._ready, []
-        return ready
+            yield self._ready
 
     def _close(self) -> None:
         if self._upstream:
-            self._upstream.close(finished=self._rules.done)
+            self._upstream.reply.close(finished=self._rules.done)
             self._upstream = None
 
     async def _open(self) -> None:
@@ -132,7 +125,9 @@ class Stream:
         """One read. The upstream's stream is closed once it has ended, or has nothing more to give."""
         conversation, rules = self._conversation, self._rules
         lease = conversation.request.lease
-        if streaming := self._granted or upstream.labelled:  # or it may be a plain reply, which has `timeouts.reply`
+        if (
+            streaming := self._granted or upstream.reply.labelled
+        ):  # or it may be a plain reply, which has `timeouts.reply`
             lease.expect(conversation.link.timeouts.silence, SILENT)
         try:
             impatient = rules.may_need_task and streaming and rules.lacks_opening
@@ -279,7 +274,7 @@ class Stream:
         upstream = self._upstream = await link.stream(Operation.SUBSCRIBE, {"taskId": task_id})
         try:
             while (events := await upstream.read()) == []:
-                conversation.request.lease.memory.release(upstream.unfinished)
+                conversation.request.lease.memory.release(upstream.reply.unfinished)
         except AgentError:
             events = []
         if events and events[0][0] == "task" and events[0][1].get("id", task_id) == task_id:

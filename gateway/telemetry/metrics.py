@@ -79,7 +79,7 @@ class Metrics:
         self._duration = histogram("call_duration_seconds", "Duration of calls, but for refusals.", "agent", "kind")
         self._first_event = histogram("first_event_seconds", "Time to a stream's first event.", "agent")
         self._hooks = histogram("hook_seconds", "Time that a call spent in hooks.", "agent")
-        self._open_streams = gauge("open_streams", "Streams that are open now.", ["agent"])
+        self.open_streams = gauge("open_streams", "Streams that are open now.", ["agent"]).labels
         self._reload_ok = gauge("config_last_reload_ok", "0 while the files hold a configuration that was refused.")
         self._reload_ok.set(1)
         for result in ("ok", "failed"):
@@ -124,12 +124,6 @@ class Metrics:
                 self._faults(agent, error.fault).inc()
         for field in call.lost or ():
             self._lost(agent, field).inc()
-
-    def stream_opened(self, agent: str) -> None:
-        self._open_streams.labels(agent).inc()
-
-    def stream_closed(self, agent: str) -> None:
-        self._open_streams.labels(agent).dec()
 
     def reloaded(self, ok: bool) -> None:
         self._reloads("ok" if ok else "failed").inc()

@@ -93,7 +93,7 @@ class CardSearch:
                 body = bytearray()
                 while len(body) <= _CARD_BYTES and (chunk := await reply.content.readany()):
                     body += chunk
-            server.rests_until = 0
+            server.condition.rests_until = 0
             seen.append(f"{target.partition('?')[0]}: HTTP {reply.status}")  # a query may hold a key
             if reply.status == 200:
                 try:

@@ -12,21 +12,18 @@ from gateway.upstream.transport import LINGER_SECONDS, too_large
 
 
 class HttpReply:
-    __slots__ = ("_ended", "_lease", "_parser", "_response", "_too_large", "headers", "status")
+    __slots__ = ("_ended", "_lease", "_parser", "_response", "_too_large", "headers", "status", "unfinished")
 
     def __init__(self, response: Response, lease: Lease) -> None:
         self.status, self.headers = response.status, response.headers
         self._response, self._lease = response, lease
         self._parser: sse.Parser | None = None
+        self.unfinished = 0
         self._ended = self._too_large = False
 
     @property
     def labelled(self) -> bool:
         return self.status == 200 and self.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
-
-    @property
-    def unfinished(self) -> int:
-        return self._parser.held if self._parser else 0
 
     async def body(self) -> Buffer:
         body, content = bytearray(), self._response.content
@@ -63,6 +60,7 @@ class HttpReply:
             await memory.take(len(chunk), paid=True)
         self._ended = not chunk
         events = parser.feed(chunk) if chunk else parser.close()
+        self.unfinished = parser.held
         # The events before one that is too large are still the caller's, so the error waits for the next read.
         if events and isinstance(events[-1], sse.EventTooLarge):
             self._too_large = bool(events.pop())

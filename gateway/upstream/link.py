@@ -13,7 +13,6 @@ from multidict import CIMultiDict, istr
 
 from gateway.bounds.leases import Lease
 from gateway.bounds.memory import LARGE_BYTES
-from gateway.config.agent import Timeouts
 from gateway.credentials.credential import Credential
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope, Request
@@ -74,12 +73,14 @@ class Link:
         "secrets",
         "sender",
         "tag",
+        "timeouts",
         "to",
     )
 
     def __init__(self, to: Destination, agent_id: str, endpoint: Endpoint, sender: Sender, tag: bytes = b"") -> None:
         self.to, self.agent_id, self.sender, self.tag = to, agent_id, sender, tag
-        self.secrets = set(to.upstream.secrets)  # all that was sent and is not the caller's to see
+        self.secrets = to.upstream.secrets  # all that was sent and is not the caller's to see
+        self.timeouts = to.upstream.config.timeouts
         self._patterns = to.upstream.credential_patterns
         self._replica: Replica | None = None  # the one in use, which counts this call as load
         self._answered = self._guessing = False
@@ -95,10 +96,6 @@ class Link:
     def uses_tags(self) -> bool:
         return self.has_replicas or self.to.upstream.config.session_header is not None
 
-    @property
-    def timeouts(self) -> Timeouts:
-        return self.to.upstream.config.timeouts
-
     def _aim(self, endpoint: Endpoint) -> None:
         self.endpoint, report = endpoint, self.sender.report
         self.pair = pair_of(self.sender.envelope.dialect, endpoint.dialect)
@@ -113,7 +110,7 @@ class Link:
 
     def close(self) -> None:
         if self._replica:
-            self._replica.busy -= 1
+            self._replica.condition.busy -= 1
             self._replica = None
 
     async def call(self, operation: Operation, params: Json) -> Any:
@@ -136,15 +133,17 @@ class Link:
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered with another task.")
         return task
 
-    async def find(self, task_id: str) -> Json:
-        """Ask each replica for a task that no record places, and stay with the one that has it."""
+    async def find_task(self, task_id: str, history_length: int | None = None) -> Json:
+        """Like `get_task`, but without a tag each replica is asked, and the link stays with the one that has it."""
+        if self.tag or not self.has_replicas:
+            return await self.get_task(task_id, history_length)
         replicas, trouble = self.to.upstream.replicas, None
         await replicas.pick()  # finds them, if they come from DNS
         for replica in dict.fromkeys([*replicas.all, replicas.home]):
             self.close()
             self.tag = replica.tag
             try:
-                return await self.get_task(task_id, 0)
+                return await self.get_task(task_id, history_length)
             except GatewayError as error:
                 if trouble is None or (error.problem is not Problem.TASK_NOT_FOUND and replica in replicas.all):
                     trouble = error
@@ -186,7 +185,7 @@ class Link:
             if replica is not self._replica:
                 self.close()
                 self._replica, report.replica = replica, replica.origin
-                replica.busy += 1
+                replica.condition.busy += 1
             report.sent = sent_before or operation not in READS
             try:
                 reply = await transport.send(
@@ -228,12 +227,12 @@ class Link:
 
     async def _sign(self, *request: Any) -> dict[str, str]:
         signature = dict(await self.to.credential.sign(*request))
-        self.secrets.update(signature.values())
+        self.secrets |= set(signature.values())
         return signature
 
     def _keep_secret(self, credential: str) -> None:
         if credential not in self.secrets:
-            self.secrets.add(credential)
+            self.secrets |= {credential}
             self._patterns += secrets.token_pattern(credential)
 
     def _encode(self, operation: Operation, params: Json) -> Request:
@@ -262,7 +261,7 @@ class Link:
         if reply.status in (502, 503, 504):
             replica.fail()
         else:
-            replica.rests_until = 0
+            replica.condition.rests_until = 0
         if reply.status in refusals.STATUSES:
             sender.report.sent = sent_before  # the agent turned it away
         for name in _PASSED_BACK:
@@ -328,28 +327,18 @@ class Link:
 
 
 class Events:
-    """The upstream's stream, read by `read` until that gives None, and then closed."""
+    """The upstream's stream, read by `read` until that gives None. Then its `reply` must be closed."""
 
-    __slots__ = ("_failure", "_link", "_operation", "_reply", "_whole")
+    __slots__ = ("_failure", "_link", "_operation", "_whole", "reply")
 
     def __init__(self, link: Link, operation: Operation, reply: Reply) -> None:
-        self._link, self._operation, self._reply = link, operation, reply
+        self._link, self._operation, self.reply = link, operation, reply
         self._failure: GatewayError | None = None
         self._whole = False
 
-    @property
-    def labelled(self) -> bool:
-        """Whether the upstream has said that it streams, which it need not."""
-        return self._reply.labelled
-
-    @property
-    def unfinished(self) -> int:
-        """The bytes that it holds of an event that is not complete yet."""
-        return self._reply.unfinished
-
     async def read(self, patience: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""
-        link, operation, reply = self._link, self._operation, self._reply
+        link, operation, reply = self._link, self._operation, self.reply
         if self._failure:
             raise self._failure
         if reply.status != 200:
@@ -369,6 +358,3 @@ class Events:
                 raise
             self._failure = error.noting()
         return events
-
-    def close(self, *, finished: bool) -> None:
-        self._reply.close(finished=finished)

@@ -37,24 +37,8 @@ class Replica:
     weight: float = 1
     condition: Condition = field(default_factory=Condition)
 
-    @property
-    def busy(self) -> int:
-        return self.condition.busy
-
-    @busy.setter
-    def busy(self, calls: int) -> None:
-        self.condition.busy = calls
-
-    @property
-    def rests_until(self) -> float:
-        return self.condition.rests_until
-
-    @rests_until.setter
-    def rests_until(self, moment: float) -> None:
-        self.condition.rests_until = moment
-
     def fail(self) -> None:
-        self.rests_until = monotonic() + REST_SECONDS
+        self.condition.rests_until = monotonic() + REST_SECONDS
 
 
 def _tag(origin: str) -> bytes:
@@ -87,7 +71,7 @@ class Replicas:
     @property
     def healthy(self) -> bool:
         """False once each replica that takes new conversations has failed and not answered since."""
-        return not self.all or any(it.weight and not it.rests_until for it in self.all)
+        return not self.all or any(it.weight and not it.condition.rests_until for it in self.all)
 
     async def pick(self, tried: Collection[Replica] = ()) -> Replica | None:
         """A healthy one by weight, and among those of equal weight the least busy; a resting one only if all rest."""
@@ -96,11 +80,13 @@ class Replicas:
         if not candidates:
             return None
         now = monotonic()
-        candidates = [it for it in candidates if it.rests_until <= now] or candidates
+        candidates = [it for it in candidates if it.condition.rests_until <= now] or candidates
         # Drawn by lot: a fixed order could fall into step with a caller that alternates sends and other calls.
         weights = [it.weight for it in candidates]
         (drawn,) = random.choices(weights, weights)
-        chosen = min((it for it in candidates if it.weight == drawn), key=lambda it: (it.busy, it.condition.picked))
+        chosen = min(
+            (it for it in candidates if it.weight == drawn), key=lambda it: (it.condition.busy, it.condition.picked)
+        )
         chosen.condition.picked = now
         return chosen
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from gateway.core import ids
-from gateway.core.admission import admit
+from gateway.core.admission import admit, limits_of
 from gateway.core.decoding import decode, open_envelope
 from gateway.core.failures import explain
 from gateway.core.requests import Access, Decoded
@@ -40,14 +40,14 @@ async def test_admission_grants_the_ids_that_the_upstream_gets_and_spends_from_t
         with rig.request(caller, "a", send()) as request:
             access = Access(await rig.core.authenticate(request), rig.core.agents.find("a"), "a")
             run = functools.partial(admit, rig.store, request, access, decoded, rig.core.records(request, access))
-            grants.append(await run(rates=True))
+            grants.append(await run(limits_of(access, Operation.SEND)))
     hers, his, again = grants
     assert (hers.message_id, hers.names) == ("m", {hers.context_id: "default"})
     assert his.names == {his.context_id: "default", his.message_id: "m"}
     assert his == again
     assert his.context_id == ids.derive(access.principal.owner, "default") != hers.context_id
     with pytest.raises(GatewayError, match="limit of 3 calls"):
-        await run(rates=True)
+        await run(limits_of(access, Operation.SEND))
     assert rig.heard == []
 
 

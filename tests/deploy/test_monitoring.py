@@ -30,7 +30,7 @@ async def exposed():
     """`/metrics` with a series of every metric."""
     metrics = Metrics()
     metrics.watch(lambda: Health(True, {"i": True}, {"a": True}, 1, 1, 1, False, ["b"], [QuotaUse("a", "day", 1, 2)]))
-    metrics.stream_opened("a")
+    metrics.open_streams("a").inc()
     known = {"first_event": 1, "events": 1, "resumes": 1, "polls": 1, "hook_seconds": 1, "sunset": True, "lost": ["x"]}
     for fault in ("quota", "overloaded"):
         error = GatewayError(Problem.UNAVAILABLE, "", fault=fault)

@@ -35,9 +35,9 @@ async def test_calls_are_counted_and_timed():
 
 async def test_streams_are_timed_apart():
     metrics = Metrics()
-    metrics.stream_opened("a")
-    metrics.stream_opened("a")
-    metrics.stream_closed("a")
+    metrics.open_streams("a").inc()
+    metrics.open_streams("a").inc()
+    metrics.open_streams("a").dec()
     metrics.call(call(Operation.SUBSCRIBE, first_event=0.5, events=7), 90)
     seen = await scrape(metrics)
     assert seen["open_streams", "a"] == 1

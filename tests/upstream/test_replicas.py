@@ -128,7 +128,7 @@ async def test_new_conversations_are_split_by_weight(calls_stay_open):
     servers, counts = replicas_of([*weighted(a=4.5, b=4.5, drained=0), "http://c"]), Counter()
     for _ in range(5000):
         replica = await servers.pick()
-        replica.busy += calls_stay_open
+        replica.condition.busy += calls_stay_open
         counts[replica.origin] += 1
     assert counts == pytest.approx({"http://a": 2250, "http://b": 2250, "http://c": 500}, rel=0.1)
 
@@ -143,11 +143,11 @@ async def test_a_drained_replica_is_found_but_never_picked():
 
 async def test_a_reload_keeps_health_and_load_and_leaves_the_old_configuration_alone():
     old = replicas_of(weighted(a=9, b=1, c=1))
-    old.all[0].busy += 2
+    old.all[0].condition.busy += 2
     old.all[1].fail()
     now = replicas_of(weighted(b=5, a=0, d=1), old)
-    old.all[0].busy -= 1
-    assert [(it.weight, it.busy, bool(it.rests_until)) for it in now.all] == [
+    old.all[0].condition.busy -= 1
+    assert [(it.weight, it.condition.busy, bool(it.condition.rests_until)) for it in now.all] == [
         (5, 0, True),
         (0, 1, False),
         (1, 0, False),
@@ -158,10 +158,10 @@ async def test_a_reload_keeps_health_and_load_and_leaves_the_old_configuration_a
 @pytest.mark.parametrize("setting", [["http://a"], ["http://a", "http://home"], "dns"])
 async def test_the_urls_own_server_is_found_whether_listed_or_not(setting):
     before = replicas_of(None)
-    before.only.busy += 1
+    before.only.condition.busy += 1
     servers = replicas_of(setting, before)
     assert await servers.find(before.home.tag) is servers.home
-    assert (servers.home.origin, len(servers.home.tag), servers.home.busy) == ("http://home", 4, 1)
+    assert (servers.home.origin, len(servers.home.tag), servers.home.condition.busy) == ("http://home", 4, 1)
     assert (servers.home in servers.all) == ("http://home" in setting)
 
 

@@ -96,7 +96,7 @@ def _agent(agent: Agent, verdict: Verdict) -> Json:
     health: str = verdict.health
     if not replicas.healthy:
         health = "down"
-    elif health in ("up", "idle") and any(it.rests_until and it.weight for it in replicas.all):
+    elif health in ("up", "idle") and any(it.condition.rests_until and it.weight for it in replicas.all):
         health = "degraded"
     return {
         "id": agent.name,
@@ -108,7 +108,7 @@ def _agent(agent: Agent, verdict: Verdict) -> Json:
         "cause": verdict.trouble.cause if verdict.trouble else "",
         "age": round(verdict.age),
         "replicas": [
-            {"origin": it.origin, "weight": it.weight, "up": not it.rests_until, "open": it.busy}
+            {"origin": it.origin, "weight": it.weight, "up": not it.condition.rests_until, "open": it.condition.busy}
             for it in (replicas.all if agent.config.replicas else ())
         ],
         "special_clients": len(agent.config.clients),

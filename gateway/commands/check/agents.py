@@ -68,7 +68,7 @@ async def _try_replica(agent: Agent, replica: Replica, http: Client) -> list[Fin
             remedy = "Calls need none, as `version` is pinned. For callers that do, set `card.url`."
             cardless = Finding("partly", "the server answers over gRPC, and has no card", remedy)
             return await _try_grpc(upstream, replica, agent.name, None) or [cardless]
-        if not wildcard or replica.rests_until:
+        if not wildcard or replica.condition.rests_until:
             return [_judge_error(agent, error)]
     return [Finding("partly", "the server answers; its agents' ids are not known, so no card was read")]
 

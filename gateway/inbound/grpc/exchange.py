@@ -106,7 +106,6 @@ class Exchange:
                 for event in batch:
                     await self._write(await self._transcode(event))
                 event = b""  # the wait for the next may take hours
-                batch.clear()
 
     async def _transcode(self, text: bytes) -> bytes:
         try:

@@ -118,7 +118,6 @@ class Connection:
                 report.events += len(batch)
                 report.first_event = report.first_event or monotonic() - report.started
                 await self._write(b"".join(map(sse.frame, batch)))
-                batch.clear()  # the wait for the next may take hours
                 lease.quiet_at = monotonic() + quiet_seconds
         finally:
             lease.on_quiet = None
@@ -152,11 +151,12 @@ class Connection:
         """Write to the reply, which begins as a stream if it has not begun. A slow caller makes this wait."""
         lease = self._lease
         lease.quiet_at = math.inf
-        response = await self._open_stream() if self.response is None else self.response
+        if self.response is None:
+            await self._open_stream()
         lease.writing, start = True, 0
         while start < len(data):
             lease.expect(lease.limits.write_seconds, STALLED_READER)
-            await response.write(data[start : (start := start + _SLICE)])
+            await self.http.writer.write(data[start : (start := start + _SLICE)])
         lease.writing = False
 
     async def _end(self, response: web.StreamResponse) -> None:
