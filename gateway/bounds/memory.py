@@ -136,11 +136,6 @@ class Memory(Struct, eq=False):
         if self.budget.line:
             self.budget.line.pop(self, None)
 
-    @property
-    def holds_large(self) -> bool:
-        """Whether the replies in hand are large enough for a thread."""
-        return self.held - self.kept > LARGE_BYTES
-
     async def work(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""
         if self.held <= LARGE_BYTES:

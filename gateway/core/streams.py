@@ -148,14 +148,13 @@ class Stream:
             if events is None:
                 self._close()
             else:
-                await self._take_in(events)
+                await self._take_in(events, upstream.large)
 
-    async def _take_in(self, events: list[Event]) -> None:
+    async def _take_in(self, events: list[Event], large: tuple[int, ...]) -> None:
         conversation, rules = self._conversation, self._rules
         lease = conversation.request.lease
         if events and not self._granted:
             self._grant()
-        large = lease.memory.holds_large
         for event in events:
             if conversation.receive(event):
                 await conversation.settle()
@@ -163,11 +162,13 @@ class Stream:
                 await self._fetch_for(event)
                 if rules.done:
                     break
-            for shown in await lease.memory.work(rules.feed, event) if large else rules.feed(event):
-                if large or not conversation.is_plain(shown):
-                    await self._show([shown])
-                else:
-                    self._ready.append(self._encode(shown))
+            # By the event and not by the read: a trip to the thread costs ten times what a small event does.
+            if (large and id(event) in large) or (rules.gathered and event[0] != "message"):
+                await self._show(await lease.memory.work(rules.feed, event))
+            else:
+                for shown in rules.feed(event):
+                    plain = conversation.is_plain(shown)
+                    self._ready.append(self._encode(shown if plain else await conversation.present(shown)))
             if rules.done:
                 self._close()
                 break
@@ -262,8 +263,8 @@ class Stream:
         await self._show(await lease.memory.work(lambda: self._rules.catch_up(task, live=live)))
         if self._rules.done:
             self._close()
-        else:
-            await self._take_in(events)
+        elif self._upstream:
+            await self._take_in(events, self._upstream.large)
 
     async def _subscribe(self) -> list[Event]:
         """The first events of a new subscription, which open with the Task; or none, and the task is to be polled."""

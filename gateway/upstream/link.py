@@ -329,12 +329,13 @@ class Link:
 class Events:
     """The upstream's stream, read by `read` until that gives None. Then its `reply` must be closed."""
 
-    __slots__ = ("_failure", "_link", "_operation", "_whole", "reply")
+    __slots__ = ("_failure", "_link", "_operation", "_whole", "large", "reply")
 
     def __init__(self, link: Link, operation: Operation, reply: Reply) -> None:
         self._link, self._operation, self.reply = link, operation, reply
         self._failure: GatewayError | None = None
         self._whole = False
+        self.large: tuple[int, ...] = ()  # the `id` of each event of the last read that needs a thread
 
     async def read(self, patience: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""
@@ -342,15 +343,19 @@ class Events:
         if self._failure:
             raise self._failure
         if reply.status != 200:
-            done, self._whole = self._whole, True
-            return None if done else [await link._read(operation, reply)]
+            if self._whole:
+                return None
+            event = await link._read(operation, reply)
+            self._whole, self.large = True, (id(event),)
+            return [event]
         if (texts := await reply.events(patience)) is None:
             return None
-        events = []
+        events, self.large = [], ()
         try:
             for text in texts:
                 if len(text) > LARGE_BYTES or link._guessing:
                     events.append(await link._decode_any(operation, text, reply))
+                    self.large += (id(events[-1]),)
                 else:
                     events.append(link._decode(operation, text, reply))
         except GatewayError as error:

@@ -1,6 +1,7 @@
 """Each phase by itself, and all of them together, with no socket."""
 
 import functools
+from unittest import mock
 
 import pytest
 
@@ -12,7 +13,7 @@ from gateway.core.requests import Access, Decoded
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import Operation
 from gateway.store.contract import StoreDown
-from tests.core.rig import Rig
+from tests.core.rig import Answer, Rig
 from tests.support.upstream import rpc, send
 
 TASK = {"kind": "task", "id": "t", "contextId": "c", "status": {"state": "completed"}}
@@ -68,3 +69,23 @@ async def test_a_failure_says_what_became_of_a_send(rig, sent, delivery, retry_a
         error = explain(StoreDown("no answer"), request)
     assert (error.facts, error.retry_after, error.cause) == ({"delivery": delivery}, retry_after, "no answer")
     assert request.report.outcome == "gateway_failed"
+
+
+@pytest.mark.parametrize("named", [{}, {"contextId": "chosen"}])
+async def test_only_the_large_event_of_a_read_goes_to_the_thread(rig, monkeypatch, named):
+    async def in_one_read(answer, patience):
+        texts, answer._texts = answer._texts, []
+        return texts or None
+
+    def answer(params):
+        ids = {"taskId": "t", "contextId": params["message"].get("contextId", "c")}
+        artifacts = [{"artifactId": "a", "parts": [{"text": it}]} for it in ["x" * 200_000, *"y" * 500]]
+        updates = [{"kind": "artifact-update", "artifact": it, **ids} for it in artifacts]
+        return [*updates, {"kind": "status-update", "status": TASK["status"], **ids}]
+
+    worker, rig.answer = rig.leases.budget.worker, answer
+    monkeypatch.setattr(Answer, "events", in_one_read)
+    monkeypatch.setattr(worker, "submit", trips := mock.Mock(wraps=worker.submit))
+    events = await rig.call("alice", "a", send(stream=True, **named))
+    assert [it["contextId"] for it in events] == [named.get("contextId", "c")] * 502
+    assert 0 < trips.call_count < 10
