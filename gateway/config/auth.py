@@ -107,11 +107,17 @@ class Auth(Section):
     api_keys: list[ApiKey] = Field(default=[], description="Keys, sent as a bearer token or in `X-API-Key`.")
     deny: list[Denial] = Field(default=[], description="Refuses whoever matches all the keys of one of these.")
 
+    @property
+    def issuer_names(self) -> list[str]:
+        """Each name under which callers are known, once: issuers' URLs, Entra tenant ids, and `api_key`."""
+        names = dict.fromkeys(name for entry in self.issuers for name in (entry.issuer, *entry.entra_tenants))
+        return [*filter(None, names), *([API_KEY_ISSUER] if self.api_keys else [])]
+
     def issuer_name(self, written: str) -> str | None:
         """The configured issuer or tenant id that `written` means. Each of a tenant's issuer URLs means the tenant."""
-        names = [API_KEY_ISSUER, *(entry.issuer for entry in self.issuers if entry.issuer)]
-        tenants = (tenant for entry in self.issuers for tenant in entry.entra_tenants if tenant in written.lower())
-        return written if written in names else next(tenants, None)
+        if written == API_KEY_ISSUER or written in self.issuer_names:
+            return written
+        return next((it for entry in self.issuers for it in entry.entra_tenants if it in written.lower()), None)
 
     @model_validator(mode="after")
     def _open_or_closed(self) -> Self:

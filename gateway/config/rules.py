@@ -130,8 +130,8 @@ def _access_faults(agent: Agent, auth: Auth) -> Iterator[Fault]:
     for index, written in enumerate(allowed or []):
         # A tenant is also matched by its issuer URLs.
         by_url = "://" in written and auth.issuer_name(written)
-        if not (by_url or may_hold(_issuer_names(auth), written if "/" in written else written.lower())):
-            choices = ", ".join(_issuer_names(auth)) or "none is configured"
+        if not (by_url or may_hold(auth.issuer_names, written if "/" in written else written.lower())):
+            choices = ", ".join(auth.issuer_names) or "none is configured"
             yield ("allow", "issuers", index), f"is no configured issuer; choose from: {choices}"
     if allowed == [] or agent.allow.clients == []:
         return
@@ -152,10 +152,3 @@ def _access_faults(agent: Agent, auth: Auth) -> Iterator[Fault]:
     keys = (key for key in auth.api_keys if agent.allow.clients is None or may_hold(agent.allow.clients, key.name))
     if auth.api_keys and agent.scopes and not any(all(may_hold(key.scopes, it) for it in agent.scopes) for key in keys):
         yield ("scopes",), "only API keys can call, and none that may has all of these; add them to a key"
-
-
-def _issuer_names(auth: Auth) -> list[str]:
-    """Every name by which `allow.issuers` can match a caller."""
-    names = [entry.issuer for entry in auth.issuers if entry.issuer]
-    names += [tenant for entry in auth.issuers for tenant in entry.entra_tenants]
-    return [*names, API_KEY_ISSUER] if auth.api_keys else names

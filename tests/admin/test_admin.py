@@ -224,9 +224,11 @@ async def test_the_share_of_0_3_leaves_out_calls_that_did_not_authenticate(run, 
     assert [*map(sum, zip(*timeline, strict=True))] == [2, 2]
 
 
-async def test_a_clients_quota_is_shown_for_tokens_and_a_callers_for_keys(run, http, issuer):
+@pytest.mark.parametrize("audiences", [[], ["another"]], ids=["one entry", "two entries for the issuer"])
+async def test_a_clients_quota_is_shown_for_tokens_and_a_callers_for_keys(run, http, issuer, audiences):
     keys = [{"name": "script", "sha256": hashlib.sha256(b"key").hexdigest()}]
     auth = issuer.auth() | {"api_keys": keys}
+    auth["issuers"] += [{"issuer": issuer.url, "audience": it} for it in audiences]
     async with Upstream() as upstream:
         agent = upstream.agent(scopes=[], quota={"per_client_per_month": 50, "per_caller_per_day": 7})
         gateway = await run(configuration({"a": agent}, auth=auth))

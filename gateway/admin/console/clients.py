@@ -41,7 +41,7 @@ def _quotas(summed: Summed, agents: dict[str, Agent], auth: Auth) -> Iterator[tu
     Usage records name neither issuers nor callers. So every issuer is tried, and a caller's quota is known only for
     an API key, whose name is both caller and client.
     """
-    issuers = [name for it in auth.issuers for name in (it.issuer, *it.entra_tenants) if name]
+    issuers = [it for it in auth.issuer_names if it != API_KEY_ISSUER]
     key_names = {key.name for key in auth.api_keys}
     for client, name in dict.fromkeys(key[:2] for key, _ in summed if key.agent in agents):
         limits = agents[name].limits

@@ -48,9 +48,7 @@ class Setting(NamedTuple):
 
 def person(config: Config, name: str, issuer: str | None, option: str = "--issuer", *, former: bool = False) -> Person:
     """A `former` issuer or API key may have left the configuration."""
-    auth = config.auth
-    known = [name for entry in auth.issuers for name in entry.entra_tenants or [str(entry.issuer)]]
-    known = list(dict.fromkeys(known + [API_KEY_ISSUER] * bool(auth.api_keys)))
+    auth, known = config.auth, config.auth.issuer_names
     found = known[0] if issuer is None and len(known) == 1 else issuer and auth.issuer_name(issuer)
     if found == API_KEY_ISSUER and not former and all(key.name != name for key in auth.api_keys):
         raise click.UsageError(f"No API key is named {name!r}.")
