@@ -1,14 +1,11 @@
 """`callers`: the usage records of the last 30 days, as a table or as JSON."""
 
 import asyncio
-import json
 from datetime import UTC, datetime
-
-import click
 
 from gateway.admin.usage import totals
 from gateway.commands import stores
-from gateway.commands.table import table
+from gateway.commands.output import show, table
 from gateway.config.schema import Config
 from gateway.store.contract import StoreDown, UsageRow
 from gateway.store.formats import USAGE_DAYS
@@ -22,12 +19,9 @@ def callers(config: Config, dialect: str | None, *, as_json: bool) -> None:
         {**key._asdict(), **usage._asdict(), "last_seen": f"{datetime.fromtimestamp(usage.last_seen, UTC):%FT%TZ}"}
         for key, usage in totals(row for row in asyncio.run(_read(config)) if dialect in (None, row.key.dialect))
     ]
-    if as_json:
-        click.echo(json.dumps(found, indent=2))
-    elif found:
-        click.echo("\n".join(table([_HEADINGS, *([*map(str, row.values())] for row in found)], numbers=(3, 4))))
-    else:
-        click.echo(f"No calls{f' in {dialect}' if dialect else ''} in the last {USAGE_DAYS} days.")
+    lines = table([_HEADINGS, *(row.values() for row in found)], numbers=(3, 4))
+    none = f"No calls{f' in {dialect}' if dialect else ''} in the last {USAGE_DAYS} days."
+    show(found, lines if found else [none], as_json=as_json)
 
 
 async def _read(config: Config) -> list[UsageRow]:

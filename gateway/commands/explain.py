@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +14,7 @@ from gateway.auth.authenticator import Authenticator
 from gateway.auth.principal import Principal
 from gateway.auth.refusals import Refusal
 from gateway.commands.entries import without_hooks
-from gateway.commands.table import table
+from gateway.commands.output import show, table
 from gateway.config.schema import Config
 from gateway.credentials.credential import require_token
 from gateway.outbound.client import Client
@@ -52,7 +51,7 @@ def read_token(written: bytes) -> str:
 def explain(config: Config, question: Question, *, as_json: bool) -> bool:
     """Prints the answer, and returns whether the call would be admitted."""
     facts = asyncio.run(_judge(config, question))
-    print(json.dumps(facts, indent=2) if as_json else "\n".join(table(_rows(facts))))
+    show(facts, table(_rows(facts)), as_json=as_json)
     return bool(facts["admitted"])
 
 
@@ -113,11 +112,11 @@ def _find(agents: Agents, agent_id: str) -> Agent:
     raise GatewayError(Problem.NOT_FOUND, "There is no such agent.", cause=cause, remedy="name one with --agent")
 
 
-def _rows(facts: Facts) -> list[tuple[str, str]]:
-    rows = [("result", "admitted" if facts["admitted"] else "refused")]
+def _rows(facts: Facts) -> list[tuple[str, object]]:
+    rows: list[tuple[str, object]] = [("result", "admitted" if facts["admitted"] else "refused")]
     for name, value in facts.items():
         if isinstance(value, dict):
             value = [f"{key}={figure}" for key, figure in value.items()]
         if value and name != "admitted":
-            rows.append((name, " ".join(value) if isinstance(value, list) else str(value)))
+            rows.append((name, " ".join(value) if isinstance(value, list) else value))
     return rows

@@ -20,7 +20,7 @@ class Failed(click.ClickException):
 
 
 def require_made(config: Config) -> None:
-    """Or a command in the wrong folder would make an empty store, and report that there is nothing."""
+    """Without this, a command run in the wrong folder would make an empty store, and report that it has nothing."""
     if is_unmade(config):
         raise Failed(f"No gateway has kept records in {config.state_dir}. Run this where the gateway runs.")
 
@@ -45,11 +45,12 @@ def unusable(config: Config, error: OSError) -> StoreDown:
 @contextlib.asynccontextmanager
 async def opened(config: Config) -> AsyncIterator[Store]:
     """Raises `StoreDown`."""
-    async with contextlib.AsyncExitStack() as stack:
-        store = build_store(config)
-        stack.push_async_callback(store.close)
+    store = build_store(config)
+    try:
         await store.open()
         yield store
+    finally:
+        await store.close()
 
 
 def silence_log() -> None:

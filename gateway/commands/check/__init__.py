@@ -17,7 +17,7 @@ from gateway.commands.check.agents import try_agent
 from gateway.commands.check.identity import try_issuers
 from gateway.commands.check.store import try_store
 from gateway.commands.check.trial import Finding, Row, Trial
-from gateway.commands.table import table
+from gateway.commands.output import table
 from gateway.config.schema import Config
 from gateway.outbound.client import Client
 

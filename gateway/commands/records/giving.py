@@ -1,11 +1,11 @@
-"""`give` and `forget`. Each ends with the records that lead to the rest, so an interrupted run can be repeated."""
+"""`give` and `forget`. The records by which the others are found change last, so an interrupted run can be repeated."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.agents.scopes import chosen_name
-from gateway.commands.records.owners import Item, find, look
-from gateway.commands.records.setting import Person, Setting, run, show
+from gateway.commands.records.deployment import Deployment, Identity, Output
+from gateway.commands.records.owners import Item, find, read_records
 from gateway.commands.stores import Failed
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
@@ -18,7 +18,7 @@ _PAGE = 500
 
 
 class _Holdings(NamedTuple):
-    """What a caller's records lead to. `notes` are the records that the store wrote for that purpose."""
+    """A caller's context names, webhook keys and task lists. `notes` are the records that say which lists it has."""
 
     names: list[Record]
     blobs: list[bytes]
@@ -26,9 +26,9 @@ class _Holdings(NamedTuple):
     notes: list[Reference]
 
 
-async def _holdings(setting: Setting, owner: bytes, agent_ids: Sequence[str]) -> _Holdings:
+async def _holdings(deployment: Deployment, owner: bytes, agent_ids: Sequence[str]) -> _Holdings:
     names, blobs, listings, notes = [], [], [], []
-    for record in await setting.store.names_of(owner):
+    for record in await deployment.store.names_of(owner):
         if record.note.startswith(formats.BLOB_NOTE):
             blobs.append(bytes.fromhex(record.note.removeprefix(formats.BLOB_NOTE)))
         elif record.note.startswith(formats.CALLER_NOTE):
@@ -37,15 +37,15 @@ async def _holdings(setting: Setting, owner: bytes, agent_ids: Sequence[str]) ->
             notes.append(formats.caller_reference(owner, caller, claim=False))
         else:
             names.append(record)
-    for agent_id in [*setting.agents.by_name.keys() - {WILDCARD}, *agent_ids]:
-        if scopes := setting.agent(agent_id).scopes:
+    for agent_id in [*deployment.agents.by_name.keys() - {WILDCARD}, *agent_ids]:
+        if scopes := deployment.agent(agent_id).scopes:
             listings.append(scopes.listing(agent_id))
     return _Holdings(names, blobs, list(dict.fromkeys(listings)), notes)
 
 
-def _contexts(setting: Setting, context_ids: Sequence[str]) -> list[Reference]:
-    """Their records at every agent."""
-    everywhere = {agent.scopes for agent in setting.agents.by_name.values() if agent.scopes}
+def _contexts(deployment: Deployment, context_ids: Sequence[str]) -> list[Reference]:
+    """The records of these contexts, at every agent."""
+    everywhere = {agent.scopes for agent in deployment.agents.by_name.values() if agent.scopes}
     return [it for scopes in everywhere for context_id in context_ids for it in scopes.context(context_id, claim=False)]
 
 
@@ -53,114 +53,105 @@ def _keep_days(config: Config) -> int:
     return max((agent.isolation.keep_days for agent in config.agents.values()), default=1)
 
 
-async def _move_tasks(setting: Setting, owner: bytes, heir: Person, listing: str, task_ids: set[str] | None) -> int:
-    if count := await setting.store.move_tasks(owner, heir.owner, listing, task_ids):
-        note = formats.caller_reference(heir.owner, Caller(heir.issuer, heir.name, listing), claim=True)
-        await setting.store.admit(heir.owner, (), [note], _keep_days(setting.config) + 1)
+async def _move_tasks(
+    deployment: Deployment, owner: bytes, recipient: Identity, listing: str, task_ids: set[str] | None
+) -> int:
+    if count := await deployment.store.move_tasks(owner, recipient.owner, listing, task_ids):
+        note = formats.caller_reference(recipient.owner, Caller(recipient.issuer, recipient.name, listing), claim=True)
+        await deployment.store.admit(recipient.owner, (), [note], _keep_days(deployment.config) + 1)
     return count
 
 
-async def _give_names(setting: Setting, owner: bytes, heir: Person, records: list[Record]) -> dict[str, str]:
-    """Lets the heir reach each conversation by the same name. Returns the ids of those whose name it already uses."""
-    store, clashes = setting.store, {}
-    claims = [chosen_name(ids.derive(heir.owner, it.note[ids.LENGTH :]), it.note) for it in records]
-    found = (await store.admit(heir.owner, (), claims, _keep_days(setting.config))).records
+async def _give_names(
+    deployment: Deployment, owner: bytes, recipient: Identity, records: list[Record]
+) -> dict[str, str]:
+    """Lets the recipient reach each conversation by its name. Returns the ids of those whose name it already uses."""
+    store, clashes = deployment.store, {}
+    claims = [chosen_name(ids.derive(recipient.owner, it.note[ids.LENGTH :]), it.note) for it in records]
+    found = (await store.admit(recipient.owner, (), claims, _keep_days(deployment.config))).records
     for record, standing in zip(records, found, strict=True):
         upstream_id, name = record.note[: ids.LENGTH], record.note[ids.LENGTH :]
         if standing and standing.note != record.note:
-            # With no name, replies show the conversation's own id, which reaches it.
+            # Once its name is deleted, replies show the conversation's own id, by which the recipient reaches it.
             await store.reassign(owner, b"", [chosen_name(upstream_id), chosen_name(ids.derive(owner, name))])
             clashes[name] = upstream_id
     return clashes
 
 
-def _report(heir: Person, records: int, tasks: int, clashes: dict[str, str], *, as_json: bool) -> None:
-    lines = [f"Gave {records} records and {tasks} listed tasks to {heir}."]
+def _given(recipient: Identity, records: int, tasks: int, clashes: dict[str, str]) -> Output:
+    lines = [f"Gave {records} records and {tasks} listed tasks to {recipient}."]
     lines += [
         f"The name {name!r} is in use for another conversation, so it reaches this one as {it}."
         for name, it in clashes.items()
     ]
-    show({"records": records, "tasks": tasks, "renamed": clashes}, lines, as_json=as_json)
+    return Output({"records": records, "tasks": tasks, "renamed": clashes}, lines)
 
 
-def give_all(config: Config, giver: Person, heir: Person, agent_ids: Sequence[str], *, as_json: bool) -> None:
-    owner = giver.owner
-
-    async def work(setting: Setting) -> tuple[int, int, dict[str, str]]:
-        store, held = setting.store, await _holdings(setting, owner, agent_ids)
-        clashes = await _give_names(setting, owner, heir, held.names)
-        tasks = sum([await _move_tasks(setting, owner, heir, listing, None) for listing in held.listings])
-        await store.reassign(owner, b"", held.notes)
-        records = await store.reassign(owner, heir.owner, None)
-        # A webhook is sealed with its caller's identity, so it stays that caller's.
-        records -= await store.reassign(
-            heir.owner, owner, [formats.blob_reference(it, claim=False) for it in held.blobs]
-        )
-        for listing in held.listings:  # for the tasks that the giver made or used meanwhile
-            tasks += await _move_tasks(setting, owner, heir, listing, None)
-        return records, tasks, clashes
-
-    _report(heir, *run(config, work), as_json=as_json)
+async def give_all(deployment: Deployment, giver: Identity, recipient: Identity, agent_ids: Sequence[str]) -> Output:
+    store, owner = deployment.store, giver.owner
+    held = await _holdings(deployment, owner, agent_ids)
+    clashes = await _give_names(deployment, owner, recipient, held.names)
+    tasks = sum([await _move_tasks(deployment, owner, recipient, listing, None) for listing in held.listings])
+    await store.reassign(owner, b"", held.notes)
+    records = await store.reassign(owner, recipient.owner, None)
+    # A webhook is sealed with its caller's identity, so it stays that caller's.
+    webhooks = [formats.blob_reference(it, claim=False) for it in held.blobs]
+    records -= await store.reassign(recipient.owner, owner, webhooks)
+    for listing in held.listings:  # for the tasks that the giver made or used meanwhile
+        tasks += await _move_tasks(deployment, owner, recipient, listing, None)
+    return _given(recipient, records, tasks, clashes)
 
 
-def give_one(config: Config, item: Item, giver: Person | None, heir: Person, *, as_json: bool) -> None:
+async def give_one(deployment: Deployment, item: Item, giver: Identity | None, recipient: Identity) -> Output:
     """A context takes its tasks along."""
-
-    async def work(setting: Setting) -> tuple[int, int, dict[str, str]]:
-        store, found = setting.store, await find(setting, item, giver)
-        owner = giver.owner if giver else found.owner
-        if found.owner not in (owner, heir.owner):
-            raise Failed(f"The {item.kind} {item.id!r} does not belong to {giver}. Nothing was changed.")
-        if owner == heir.owner:
-            return 0, 0, {}
-        task_ids = {found.id}
-        if item.kind == "context":
-            task_ids = {it for listing in found.listings for it in await _tasks_in(setting, owner, listing, found.id)}
-        references = [it for task_id in task_ids for it in found.scopes.task(item.agent_id, task_id, claim=False)]
-        records = await store.reassign(owner, heir.owner, references)
-        tasks = sum([await _move_tasks(setting, owner, heir, listing, task_ids) for listing in found.listings])
-        if item.kind == "task":
-            return records, tasks, {}
-        named = [it for it in await look(store, [chosen_name(found.id)]) if it.owner == owner]
-        elsewhere = [it for it in _contexts(setting, [found.id]) if it.scope not in found.scopes.names]
-        # One record holds a name for all agents, so it stays while the giver has a conversation under it at another.
-        if named and any(it.owner == owner for it in await look(store, elsewhere)):
-            clashes, named = {named[0].note[ids.LENGTH :]: found.id}, []
-        else:
-            clashes = await _give_names(setting, owner, heir, named)
-        names = [chosen_name(it) for record in named for it in (found.id, ids.derive(owner, record.note[ids.LENGTH :]))]
-        return records + await store.reassign(owner, heir.owner, [*names, *found.references]), tasks, clashes
-
-    _report(heir, *run(config, work), as_json=as_json)
+    store, found = deployment.store, await find(deployment, item, giver)
+    owner = giver.owner if giver else found.owner
+    if found.owner not in (owner, recipient.owner):
+        raise Failed(f"The {item.kind} {item.id!r} does not belong to {giver}. Nothing was changed.")
+    if owner == recipient.owner:
+        return _given(recipient, 0, 0, {})
+    task_ids = {found.id}
+    if item.kind == "context":
+        task_ids = {it for listing in found.listings for it in await _tasks_in(deployment, owner, listing, found.id)}
+    references = [it for task_id in task_ids for it in found.scopes.task(item.agent_id, task_id, claim=False)]
+    records = await store.reassign(owner, recipient.owner, references)
+    tasks = sum([await _move_tasks(deployment, owner, recipient, listing, task_ids) for listing in found.listings])
+    if item.kind == "task":
+        return _given(recipient, records, tasks, {})
+    named = [it for it in await read_records(store, [chosen_name(found.id)]) if it.owner == owner]
+    elsewhere = [it for it in _contexts(deployment, [found.id]) if it.scope not in found.scopes.names]
+    # One record holds a name for all agents, so it stays while the giver has a conversation under it at another.
+    if named and any(it.owner == owner for it in await read_records(store, elsewhere)):
+        clashes, named = {named[0].note[ids.LENGTH :]: found.id}, []
+    else:
+        clashes = await _give_names(deployment, owner, recipient, named)
+    names = [chosen_name(it) for record in named for it in (found.id, ids.derive(owner, record.note[ids.LENGTH :]))]
+    records += await store.reassign(owner, recipient.owner, [*names, *found.references])
+    return _given(recipient, records, tasks, clashes)
 
 
-async def _tasks_in(setting: Setting, owner: bytes, listing: str, context: str) -> list[str]:
-    pages = [await setting.store.list_tasks(owner, listing, context, _PAGE, "")]
+async def _tasks_in(deployment: Deployment, owner: bytes, listing: str, context: str) -> list[str]:
+    pages = [await deployment.store.list_tasks(owner, listing, context, _PAGE, "")]
     while pages[-1].cursor:
-        pages.append(await setting.store.list_tasks(owner, listing, context, _PAGE, pages[-1].cursor))
+        pages.append(await deployment.store.list_tasks(owner, listing, context, _PAGE, pages[-1].cursor))
     return [task_id for page in pages for task_id in page.ids]
 
 
-def forget(config: Config, caller: Person, agent_ids: Sequence[str], *, as_json: bool) -> None:
-    owner = caller.owner
-
-    async def work(setting: Setting) -> dict[str, int]:
-        store, held = setting.store, await _holdings(setting, owner, agent_ids)
-        await store.put_blob(formats.forgotten_key(owner), b"", _LONGEST_KEEP_DAYS)
-        webhooks = 0
-        for key in held.blobs:
-            webhooks += await store.get_blob(key) is not None
-            await store.delete_blob(key)
-        tasks = sum([await store.move_tasks(owner, b"", listing, None) for listing in held.listings])
-        # Only this caller can reach the ids that were derived for it, and it may use their names again.
-        derived = [ids.derive(owner, it.note[ids.LENGTH :]) for it in held.names]
-        records = await store.reassign(owner, b"", _contexts(setting, derived))
-        records += await store.reassign(owner, formats.FORGOTTEN, None) - len(held.blobs) - len(held.notes)
-        await store.delete_names(formats.FORGOTTEN)
-        for listing in held.listings:  # for the tasks that the caller made or used meanwhile
-            tasks += await store.move_tasks(owner, b"", listing, None)
-        return {"records": records, "tasks": tasks, "webhooks": webhooks}
-
-    counts = run(config, work)
-    line = "Forgot {records} records, {tasks} listed tasks and {webhooks} webhooks of ".format_map(counts)
-    show(counts, [f"{line}{caller}."], as_json=as_json)
+async def forget(deployment: Deployment, caller: Identity, agent_ids: Sequence[str]) -> Output:
+    store, owner = deployment.store, caller.owner
+    held = await _holdings(deployment, owner, agent_ids)
+    await store.put_blob(formats.forgotten_key(owner), b"", _LONGEST_KEEP_DAYS)
+    webhooks = 0
+    for key in held.blobs:
+        webhooks += await store.get_blob(key) is not None
+        await store.delete_blob(key)
+    tasks = sum([await store.move_tasks(owner, b"", listing, None) for listing in held.listings])
+    # Only this caller can reach the ids that were derived for it, and it may use their names again.
+    derived = [ids.derive(owner, it.note[ids.LENGTH :]) for it in held.names]
+    records = await store.reassign(owner, b"", _contexts(deployment, derived))
+    records += await store.reassign(owner, formats.FORGOTTEN, None) - len(held.blobs) - len(held.notes)
+    await store.delete_names(formats.FORGOTTEN)
+    for listing in held.listings:  # for the tasks that the caller made or used meanwhile
+        tasks += await store.move_tasks(owner, b"", listing, None)
+    line = f"Forgot {records} records, {tasks} listed tasks and {webhooks} webhooks of {caller}."
+    return Output({"records": records, "tasks": tasks, "webhooks": webhooks}, [line])

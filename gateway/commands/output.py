@@ -1,12 +1,19 @@
-"""Tables for a terminal. A cell stays text: whoever chose it can neither add a row nor steer the terminal."""
+"""What commands print. A table's cell stays text: whoever chose it can neither add a row nor steer the terminal."""
 
+import json
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable
+
+import click
 
 
-def table(rows: Sequence[Sequence[str]], *, numbers: Container[int] = ()) -> list[str]:
+def show(facts: object, lines: Iterable[str], *, as_json: bool) -> None:
+    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+
+
+def table(rows: Iterable[Iterable[object]], *, numbers: Container[int] = ()) -> list[str]:
     """One line for each row. The columns in `numbers` are aligned right."""
-    shown = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
+    shown = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in map(str, row)] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
 
     def padded(column: int, cell: str) -> str:
