@@ -123,7 +123,7 @@ def _task_in(path):
 
 def _forward(envelope, body, upstream, upstream_binding):
     try:
-        operation, params = envelope.open(body, NESTING)
+        operation, params = envelope.open(body, NESTING, [])
         reading = Reading(True, envelope.dialect.spelling == upstream.spelling, [])
         params = envelope.dialect.decode_params(operation, params, reading)
         if operation is Operation.LIST_TASKS and upstream is not V1_0:
@@ -164,7 +164,7 @@ def results(data):
         return
     envelope = _envelope(dialect, binding, operation)
     try:
-        result = upstream_binding.result(jsontext.parse(body, NESTING, mend=True), 200 if choice < 200 else 400)
+        result = upstream_binding.result(jsontext.parse(body, NESTING, mend=True), 200 if choice < 200 else 400, [])
         result = upstream.decode_result(operation, result, Reading(False, dialect.spelling == upstream.spelling, []))
     except (jsontext.BadJson, Unreadable):
         return

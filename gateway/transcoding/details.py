@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
 
 from gateway.protocol import jsontext
+from gateway.protocol.bindings.details import VALUE
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.losses import Loss, lose
 from gateway.protocol.model import Json
@@ -15,7 +16,6 @@ from gateway.transcoding.writing import from_json
 
 TRAILER = "grpc-status-details-bin"
 RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
-_VALUE = "type.googleapis.com/google.protobuf.Value"
 # By default a client fails a call whose trailers are over 8 KiB, and loses its status.
 _MOST_BYTES = 4000
 
@@ -40,11 +40,10 @@ def _packed(detail: Json, lost: list[str]) -> any_pb2.Any | None:
             return json_format.Parse(jsontext.write(detail), any_pb2.Any())
         except json_format.ParseError:
             pass
-    value: Any = detail.get("value") if detail["@type"] == _VALUE else detail
+    value: Any = detail.get("value") if detail["@type"] == VALUE else detail
+    reading = Reading(strict=False, keep=False, lost=lost)
     try:
-        return any_pb2.Any(
-            type_url=_VALUE, value=from_json(struct_pb2.Value, jsontext.write(value), Reading(False, False, lost))
-        )
+        return any_pb2.Any(type_url=VALUE, value=from_json(struct_pb2.Value, jsontext.write(value), reading))
     except Unreadable:
         return None
 

@@ -41,7 +41,7 @@ def written(envelope, error):
 def test_a_bad_envelope_names_its_cause_under_the_callers_id(body, code, call_id, cause):
     envelope = JsonRpcEnvelope(V0_3)
     with pytest.raises(GatewayError) as raised:
-        envelope.open(body, 20)
+        envelope.open(body, 20, [])
     status, reply = written(envelope, raised.value)
     assert (status, reply["id"], reply["error"]["code"]) == (200, call_id, code)
     assert cause in reply["error"]["message"]
@@ -49,7 +49,7 @@ def test_a_bad_envelope_names_its_cause_under_the_callers_id(body, code, call_id
 
 def test_a_result_carries_the_callers_id():
     envelope = JsonRpcEnvelope(V1_0)
-    assert envelope.open(b'{"jsonrpc":"2.0","id":"7","method":"GetTask","params":5}', 20) == (Operation.GET_TASK, 5)
+    assert envelope.open(b'{"jsonrpc":"2.0","id":"7","method":"GetTask","params":5}', 20, []) == (Operation.GET_TASK, 5)
     assert envelope.error_frame(envelope.result(None)) == b'data: {"jsonrpc":"2.0","id":"7","result":null}\n\n'
 
 
@@ -108,7 +108,7 @@ def test_every_problem_can_be_told_in_rest(problem):
 
 def test_the_path_decides_the_task():
     envelope = rest(path="/tasks/a%2Fb%3Acancel:cancel", query={"id": "q", "A2A-Version": "1.0", "empty": ""})
-    assert envelope.open(b'{"id":"other"}', 20) == (Operation.CANCEL, {"id": "a/b:cancel"})
+    assert envelope.open(b'{"id":"other"}', 20, []) == (Operation.CANCEL, {"id": "a/b:cancel"})
     assert envelope.error_frame(envelope.result({})) == b"event: error\ndata: {}\n\n"
     assert match_path("POST", "/message%3Astream").operation is Operation.STREAM
     assert match_path("PUT", "/tasks/t/pushNotificationConfigs").allowed == ("GET", "POST")
@@ -118,7 +118,7 @@ def test_the_path_decides_the_task():
 @pytest.mark.parametrize(("body", "code"), [(b"{", -32700), (b"[]", -32600)])
 def test_a_bad_rest_body_is_refused(body, code):
     with pytest.raises(GatewayError) as raised:
-        rest().open(body, 20)
+        rest().open(body, 20, [])
     assert raised.value.code == code
 
 
@@ -142,7 +142,7 @@ def test_ids_stay_one_segment_toward_a_rest_upstream():
 )
 def test_a_rest_upstreams_error_gets_its_code(error, code):
     with pytest.raises(AgentError) as raised:
-        RestUpstream().result({"error": error}, 400)
+        RestUpstream().result({"error": error}, 400, [])
     assert raised.value.code == code
 
 
@@ -150,21 +150,21 @@ def test_a_rest_upstreams_error_gets_its_code(error, code):
 @pytest.mark.parametrize(("reply", "status"), [([], 500), ({"error": {"code": "Graph"}}, 200), ({"result": {}}, 500)])
 def test_what_is_not_a2a_is_unreadable(binding, reply, status):
     with pytest.raises(Unreadable):
-        binding.result(reply, status)
+        binding.result(reply, status, [])
 
 
 def test_upstream_envelopes():
     request = JsonRpcUpstream().request(V0_3, Operation.CANCEL, {"id": "t"}, 4)
     assert json.loads(request.body) == {"jsonrpc": "2.0", "id": 4, "method": "tasks/cancel", "params": {"id": "t"}}
-    assert JsonRpcUpstream().result({"result": 1, "error": None}, 200) == RestUpstream().result(1, 200) == 1
+    assert JsonRpcUpstream().result({"result": 1, "error": None}, 200, []) == RestUpstream().result(1, 200, []) == 1
     with pytest.raises(AgentError, match="gone"):
-        JsonRpcUpstream().result({"error": {"code": -32001, "message": "gone"}}, 404)
+        JsonRpcUpstream().result({"error": {"code": -32001, "message": "gone"}}, 404, [])
 
 
 def test_only_an_operations_own_fields_pass_through_a_query():
     query = {"history_length": "2", "agent": "other", "access_token": "secret"}
-    assert rest(method="GET", path="/tasks/t", query=query).open(b"", 20)[1] == {"history_length": "2", "id": "t"}
-    assert rest(query=query).open(b"{}", 20)[1] == {}
+    assert rest(method="GET", path="/tasks/t", query=query).open(b"", 20, [])[1] == {"history_length": "2", "id": "t"}
+    assert rest(query=query).open(b"{}", 20, [])[1] == {}
     params = {"includeArtifacts": True, "agent": "other"}
     assert RestUpstream().request(V1_0, Operation.LIST_TASKS, params, 1).path == "/tasks?includeArtifacts=true"
 
@@ -173,7 +173,7 @@ def test_0_2_has_its_extended_card_at_a_path_and_bare():
     request = JsonRpcUpstream().request(V0_2, Operation.EXTENDED_CARD, {}, 1)
     assert (request.method, request.path, request.body) == ("GET", "agent/authenticatedExtendedCard", b"")
     card = {"name": "a", "capabilities": {}}
-    assert JsonRpcUpstream().result(card, 200) is card
+    assert JsonRpcUpstream().result(card, 200, []) is card
 
 
 def to_0_3_rest(operation, params):
@@ -238,7 +238,7 @@ def test_a_task_id_that_would_name_another_task_in_0_3_rest_is_refused():
 )
 def test_a_0_3_rest_upstreams_error_is_read_as_each_server_writes_it(reply, status, code):
     with pytest.raises(AgentError, match="why") as raised:
-        RestUpstream03().result(reply, status)
+        RestUpstream03().result(reply, status, [])
     assert raised.value.code == code
 
 
@@ -248,7 +248,7 @@ FILE = {"url": "u", "filename": "a"}
 
 def opened(call_id, method, params):
     envelope = JsonRpcEnvelope(V0_3)
-    envelope.open(json.dumps({"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}).encode(), 20)
+    envelope.open(json.dumps({"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}).encode(), 20, [])
     return envelope.dialect
 
 
@@ -282,4 +282,4 @@ def test_agno_takes_sends_beside_its_stream():
 
 def test_a_proxys_message_is_no_0_3_rest_error():
     with pytest.raises(Unreadable):
-        RestUpstream03().result({"message": "Endpoint request timed out"}, 504)
+        RestUpstream03().result({"message": "Endpoint request timed out"}, 504, [])

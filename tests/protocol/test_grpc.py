@@ -15,7 +15,7 @@ INFO = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "TASK_NOT
 
 
 def opened(dialect, operation, params):
-    return GrpcEnvelope(dialect, operation).open(json.dumps(params).encode(), 16)[1]
+    return GrpcEnvelope(dialect, operation).open(json.dumps(params).encode(), 16, [])[1]
 
 
 @pytest.mark.parametrize(
@@ -72,14 +72,14 @@ def test_an_error_has_a_status_and_its_reason(dialect, error, status, message):
 )
 def test_an_agents_error_gets_its_code(status, message, details, code):
     with pytest.raises(AgentError) as raised:
-        GrpcUpstream().result({"error": {"status": status, "message": message, "details": details}}, 500)
+        GrpcUpstream().result({"error": {"status": status, "message": message, "details": details}}, 500, [])
     assert raised.value.code == code
 
 
 def test_a_call_goes_to_its_dialects_method():
     request = GrpcUpstream().request(V0_3_REST, Operation.SUBSCRIBE, {"name": "tasks/t"}, 1)
     assert (request.path, request.body) == ("/a2a.v1.A2AService/TaskSubscription", b'{"name":"tasks/t"}')
-    assert GrpcUpstream().result({"id": "t"}, 200) == {"id": "t"}
+    assert GrpcUpstream().result({"id": "t"}, 200, []) == {"id": "t"}
     assert GrpcEnvelope(V1_0, Operation.GET_TASK).result({"id": "t"}) == b'{"id":"t"}'
 
 

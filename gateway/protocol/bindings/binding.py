@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.protocol import sse
 from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
-from gateway.protocol.errors import GatewayError
-from gateway.protocol.jsontext import Buffer
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.jsontext import BadJson, Buffer, TooDeep
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
 
@@ -30,7 +30,7 @@ class Envelope(ABC):
         self.id: Any = None
 
     @abstractmethod
-    def open(self, body: Buffer, nesting: int, lost: list[str] | None = None) -> tuple[Operation, Any]:
+    def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:
         """The operation and its params, still in the caller's dialect. Raises `GatewayError`."""
 
     @abstractmethod
@@ -42,6 +42,11 @@ class Envelope(ABC):
 
     def error_frame(self, body: bytes) -> bytes:
         return sse.frame(body)
+
+
+def unparsable(error: BadJson) -> GatewayError:
+    problem = Problem.INVALID_REQUEST if isinstance(error, TooDeep) else Problem.PARSE_ERROR
+    return GatewayError(problem, f"The body {error}.")
 
 
 class Request(Struct, gc=False):
@@ -59,5 +64,5 @@ class UpstreamBinding(ABC):
     def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request: ...
 
     @abstractmethod
-    def result(self, reply: Any, status: int, lost: list[str] | None = None) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
         """What a parsed reply or event holds. Raises `AgentError` for the agent's error, else `Unreadable`."""

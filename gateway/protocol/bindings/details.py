@@ -1,4 +1,4 @@
-"""An error's details, as each version wants them."""
+"""An error's details and name, as each version wants them."""
 
 from typing import Any
 
@@ -7,17 +7,26 @@ from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Json
 
 ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
-_VALUE = "type.googleapis.com/google.protobuf.Value"
+VALUE = "type.googleapis.com/google.protobuf.Value"
 _A2A_CODES = range(-32009, -32000)
+_IRREGULAR_TYPE_NAMES = {
+    -32700: "JSONParseError",
+    -32603: "InternalError",
+    -32007: "AuthenticatedExtendedCardNotConfiguredError",
+}
 
 
-def agent_error(code: int, error: Json, details: str, lost: list[str] | None, *labels: str) -> AgentError:
+def type_name(code: int, problem: Problem) -> str:
+    """As 0.3 names an error, such as `TaskNotFoundError`."""
+    return _IRREGULAR_TYPE_NAMES.get(code) or problem.name.removesuffix("_ERROR").title().replace("_", "") + "Error"
+
+
+def agent_error(code: int, error: Json, details: str, lost: list[str], *labels: str) -> AgentError:
     """The error in an agent's error object, whose data is under `details`. `labels` are keys that repeat the code."""
     message = error.get("message")
-    if lost is not None:
-        lose_others(lost, Loss.ENVELOPE_FIELD, error, ("code", "message", details, *labels))
-        if message is not None and type(message) is not str:
-            lose(lost, Loss.UNREADABLE_FIELD, error, "message")
+    lose_others(lost, Loss.ENVELOPE_FIELD, error, ("code", "message", details, *labels))
+    if message is not None and type(message) is not str:
+        lose(lost, Loss.UNREADABLE_FIELD, error, "message")
     return AgentError(code, message if type(message) is str else "", error.get(details))
 
 
@@ -38,7 +47,7 @@ def typed_details(error: GatewayError, request_id: str, *, always_info: bool = F
             return data
         details = data
     elif data is not None:
-        details = [{"@type": _VALUE, "value": data}]
+        details = [{"@type": VALUE, "value": data}]
         if type(data) is dict:  # the SDKs show their users only the metadata of an ErrorInfo
             facts |= {key: value for key, value in data.items() if type(value) is str}
     known = error.problem is PROTOCOL_PROBLEMS.get(error.code)

@@ -7,9 +7,9 @@ import re
 from typing import Any, NamedTuple
 
 from gateway.protocol import jsontext
-from gateway.protocol.bindings.binding import JSON, Envelope, Request
-from gateway.protocol.bindings.jsonrpc import unparsable
-from gateway.protocol.bindings.rest import Match, RestEnvelope, RestUpstream
+from gateway.protocol.bindings.binding import Envelope, Request, unparsable
+from gateway.protocol.bindings.details import type_name
+from gateway.protocol.bindings.rest import RestUpstream, http_status, rpc_status
 from gateway.protocol.dialects import V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
 from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem
@@ -27,11 +27,7 @@ _NAMES_0_3 = {
 _RESOURCE = re.compile(r"tasks/([^/]+)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)
 _ONE_CONFIG = (Operation.GET_PUSH, Operation.DELETE_PUSH)
 # 0.3 has no details: its servers begin a status's message with one of these and a colon, and its clients look for it.
-_TYPE_NAMES = {code: problem.name.title().replace("_", "") + "Error" for code, problem in PROTOCOL_PROBLEMS.items()} | {
-    -32700: "JSONParseError",
-    -32603: "InternalError",
-    -32007: "AuthenticatedExtendedCardNotConfiguredError",
-}
+_TYPE_NAMES = {code: type_name(code, problem) for code, problem in PROTOCOL_PROBLEMS.items()}
 _CODES_BY_TYPE_NAME = {name: code for code, name in _TYPE_NAMES.items()}
 # For an error that names no reason. FAILED_PRECONDITION has many, and does not show that a send may be made again.
 _CODES_BY_STATUS = {
@@ -41,7 +37,6 @@ _CODES_BY_STATUS = {
 }
 # How gRPC's libraries word UNIMPLEMENTED when no handler ran. Only then may a send be tried in the other dialect.
 _NO_HANDLER = re.compile(r"^$|\b(method|service|404)\b", re.IGNORECASE)
-_ERRORS = RestEnvelope(V1_0, Match(None, {}), {}, JSON)
 
 
 class Method(NamedTuple):
@@ -69,7 +64,7 @@ class GrpcEnvelope(Envelope):
     __slots__ = ()
     binding = NAME
 
-    def open(self, body: Buffer, nesting: int, lost: list[str] | None = None) -> tuple[Operation, Any]:
+    def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:
         assert self.operation
         try:
             params = jsontext.parse(body, nesting, keep_leaves=True)
@@ -83,20 +78,20 @@ class GrpcEnvelope(Envelope):
         return write(result)
 
     def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
-        status, body = _ERRORS.error(error, request_id)
-        told = jsontext.parse(body, 1000)["error"]
+        status = http_status(error, V1_0)
+        body = rpc_status(error, status, request_id)
         if error.problem is Problem.METHOD_NOT_FOUND:
-            told["status"] = "UNIMPLEMENTED"
+            body["status"] = "UNIMPLEMENTED"
         if not self.dialect.major and error.code in _TYPE_NAMES:
-            told["message"] = f"{_TYPE_NAMES[error.code]}: {error.message}"
-        return status, write(told)
+            body["message"] = f"{_TYPE_NAMES[error.code]}: {error.message}"
+        return status, write(body)
 
 
 def _with_ids(operation: Operation, params: Json) -> Json:
     """0.3 names a task or a push configuration as a resource. REST has the same ids in its path."""
-    key = "parent" if operation in (Operation.CREATE_PUSH, Operation.LIST_PUSH) else "name"
     if operation in (Operation.SEND, Operation.STREAM, Operation.EXTENDED_CARD):
         return params
+    key = "parent" if operation in (Operation.CREATE_PUSH, Operation.LIST_PUSH) else "name"
     found = _RESOURCE.fullmatch(params.pop(key, ""))
     if not found or (bool(found[2]) != (operation in _ONE_CONFIG)):
         form = "tasks/{id}/pushNotificationConfigs/{id}" if operation in _ONE_CONFIG else "tasks/{id}"
@@ -126,7 +121,7 @@ class GrpcUpstream(RestUpstream):
     def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         return Request("POST", PATHS[Method(dialect, operation)], write(params))
 
-    def result(self, reply: Any, status: int, lost: list[str] | None = None) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
         if "error" not in reply:
             return reply
         error = reply["error"]

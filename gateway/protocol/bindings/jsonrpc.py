@@ -5,14 +5,14 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from gateway.protocol import jsontext
-from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
+from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding, unparsable
 from gateway.protocol.bindings.details import agent_error, plain_details, typed_details
 from gateway.protocol.dialects import V0_2, V0_3, V0_3_MIXED, V1_0
 from gateway.protocol.dialects.dialect import MAX_ID_LENGTH, UpstreamDialect
 from gateway.protocol.dialects.shapes import Unreadable
 from gateway.protocol.dialects.v0_3_mixed import is_mixed
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, TooDeep, write
+from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, write
 from gateway.protocol.losses import Loss, lose_others
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
@@ -22,11 +22,6 @@ CARD_PATH_0_2 = "agent/authenticatedExtendedCard"  # 0.2 has no method for the e
 PEEK_BYTES = 1 << 16  # how far into a refused body its id is looked for
 _TEXTS = (str, Raw)  # a number with a fraction is kept as its text
 _ID_TYPES = (*_TEXTS, int, type(None))
-
-
-def unparsable(error: BadJson) -> GatewayError:
-    problem = Problem.INVALID_REQUEST if isinstance(error, TooDeep) else Problem.PARSE_ERROR
-    return GatewayError(problem, f"The body {error}.")
 
 
 def _invalid(message: str) -> GatewayError:
@@ -43,7 +38,7 @@ class JsonRpcEnvelope(Envelope):
     __slots__ = ()
     binding = NAME
 
-    def open(self, body: Buffer, nesting: int, lost: list[str] | None = None) -> tuple[Operation, Any]:
+    def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:
         try:
             call = jsontext.parse(body, nesting, keep_leaves=True)
         except BadJson as error:
@@ -52,7 +47,7 @@ class JsonRpcEnvelope(Envelope):
             raise unparsable(error) from None
         return self.read(call, lost)
 
-    def read(self, call: Any, lost: list[str] | None) -> tuple[Operation, Any]:
+    def read(self, call: Any, lost: list[str]) -> tuple[Operation, Any]:
         """`open`, for a body that is parsed already."""
         if type(call) is list:
             raise _invalid("A2A has no batches. Send one JSON-RPC request object per HTTP request.")
@@ -69,7 +64,7 @@ class JsonRpcEnvelope(Envelope):
         operation = self.operation = self.dialect.operations.get(method)
         if operation is None:
             raise GatewayError(Problem.METHOD_NOT_FOUND, self._no_such_method(method))
-        if lost is not None and len(call) > 2 + ("id" in call) + ("params" in call):
+        if len(call) > 2 + ("id" in call) + ("params" in call):
             lose_others(lost, Loss.ENVELOPE_FIELD, call, ("jsonrpc", "id", "method", "params"))
         if self.dialect is V0_3 and is_mixed(operation, call):
             self.dialect = V0_3_MIXED
@@ -105,16 +100,16 @@ class JsonRpcUpstream(UpstreamBinding):
         call = {"jsonrpc": "2.0", "id": call_id, "method": dialect.methods[operation], "params": params}
         return Request("POST", "", write(call))
 
-    def result(self, reply: Any, status: int, lost: list[str] | None = None) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
         if type(reply) is dict:
             error = reply.get("error")
             # Some serialisers leave out a null `result`.
             if error is None and status < 300 and ("result" in reply or "jsonrpc" in reply):
                 if not (len(reply) == 3 and "result" in reply and "id" in reply and "jsonrpc" in reply):
-                    lose_others([] if lost is None else lost, Loss.ENVELOPE_FIELD, reply, ("jsonrpc", "id", "result"))
+                    lose_others(lost, Loss.ENVELOPE_FIELD, reply, ("jsonrpc", "id", "result"))
                 return reply.get("result")
             if type(error) is dict and type(error.get("code")) is int:
-                lose_others([] if lost is None else lost, Loss.ENVELOPE_FIELD, reply, ("jsonrpc", "id", "error"))
+                lose_others(lost, Loss.ENVELOPE_FIELD, reply, ("jsonrpc", "id", "error"))
                 raise agent_error(error["code"], error, "data", lost)
             if status < 300 and "name" in reply and "capabilities" in reply:
                 return reply  # 0.2's extended card comes bare

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
 from gateway.protocol import jsontext, sse
-from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding
-from gateway.protocol.bindings.details import ERROR_INFO, agent_error, plain_details, typed_details
-from gateway.protocol.bindings.jsonrpc import unparsable
+from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding, unparsable
+from gateway.protocol.bindings.details import ERROR_INFO, agent_error, plain_details, type_name, typed_details
 from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
 from gateway.protocol.dialects.shapes import Unreadable, fold
 from gateway.protocol.dialects.v0_3_rest import CONFIGS, TASKS
@@ -82,11 +81,6 @@ _CODES_BY_REASON = {problem.name: code for code, problem in PROTOCOL_PROBLEMS.it
 _CODES_BY_STATUS = {400: -32602, 404: -32001, 409: -32002, 415: -32005, 502: -32006}
 # The 0.3 Python server's errors have only a message. From 502 on, such a body is more likely a proxy's.
 _CODES_BY_STATUS_0_3 = {400: -32602, 404: -32001, 409: -32002, 415: -32005, 422: -32602, 500: -32603, 501: -32004}
-_TYPE_NAMES = {
-    -32700: "JSONParseError",
-    -32603: "InternalError",
-    -32007: "AuthenticatedExtendedCardNotConfiguredError",
-}
 
 
 class Match(NamedTuple):
@@ -121,7 +115,7 @@ class RestEnvelope(Envelope):
             known = set(map(fold, _QUERY_FIELDS[route.operation]))
             self._query = {key: value for key, value in query.items() if value and fold(key) in known}
 
-    def open(self, body: Buffer, nesting: int, lost: list[str] | None = None) -> tuple[Operation, Any]:
+    def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:
         assert self.operation
         try:
             params = jsontext.parse(body, nesting, keep_leaves=True) if body else {}
@@ -135,26 +129,30 @@ class RestEnvelope(Envelope):
         return write(result)
 
     def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
-        status = error.status
-        if status == 200:
-            statuses = _STATUSES if self.dialect.major else _STATUSES_0_3
-            status = statuses.get(error.code, 400 if error.code in PROTOCOL_PROBLEMS else 500)
+        status = http_status(error, self.dialect)
         if self.dialect.major:
-            name = "FAILED_PRECONDITION" if error.code in _PRECONDITIONS else _STATUS_NAMES[status]
-            details = typed_details(error, request_id, always_info=True)
-            body: Json = {"error": {"code": status, "status": name, "message": error.message, "details": details}}
-        else:
-            kind = (
-                _TYPE_NAMES.get(error.code)
-                or error.problem.name.title().replace("_", "").removesuffix("Error") + "Error"
-            )
-            body = {"code": error.code, "message": error.message, "type": kind}
-            if (data := plain_details(error, request_id)) is not None:
-                body["data"] = data
+            return status, write({"error": rpc_status(error, status, request_id)})
+        body = {"code": error.code, "message": error.message, "type": type_name(error.code, error.problem)}
+        if (data := plain_details(error, request_id)) is not None:
+            body["data"] = data
         return status, write(body)
 
     def error_frame(self, body: bytes) -> bytes:
         return b"event: error\n" + sse.frame(body)
+
+
+def http_status(error: GatewayError, dialect: Dialect) -> int:
+    if error.status != 200:
+        return error.status
+    statuses = _STATUSES if dialect.major else _STATUSES_0_3
+    return statuses.get(error.code, 400 if error.code in PROTOCOL_PROBLEMS else 500)
+
+
+def rpc_status(error: GatewayError, status: int, request_id: str) -> Json:
+    """An error as 1.0 writes it: a `google.rpc.Status`, with the HTTP status as its code and gRPC's code by name."""
+    name = "FAILED_PRECONDITION" if error.code in _PRECONDITIONS else _STATUS_NAMES[status]
+    details = typed_details(error, request_id, always_info=True)
+    return {"code": status, "status": name, "message": error.message, "details": details}
 
 
 def segment(value: str) -> str:
@@ -182,7 +180,7 @@ class RestUpstream(UpstreamBinding):
         path = prefix + _FIELD.sub(lambda field: segment(params.pop(field[1])), template)
         return _request(operation, method, path, params)
 
-    def result(self, reply: Any, status: int, lost: list[str] | None = None) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
         error = reply.get("error") if type(reply) is dict else None
         if type(error) is not dict or type(error.get("code")) is not int:
             if status >= 300 or error is not None:
@@ -194,7 +192,7 @@ class RestUpstream(UpstreamBinding):
         reasons = [str(it.get("reason")) for it in details if type(it) is dict and it.get("@type") == ERROR_INFO]
         by_status = error["code"] if error["code"] < 0 else _CODES_BY_STATUS.get(error["code"], -32603)
         code = next((_CODES_BY_REASON[reason] for reason in reasons if reason in _CODES_BY_REASON), by_status)
-        lose_others([] if lost is None else lost, Loss.ENVELOPE_FIELD, reply, ("error",))
+        lose_others(lost, Loss.ENVELOPE_FIELD, reply, ("error",))
         raise agent_error(code, error, "details", lost, "status")
 
 
@@ -209,9 +207,11 @@ class RestUpstream03(RestUpstream):
             template = _FIELD.sub(lambda _: segment(next(ids)), template)
         return _request(operation, method, f"/v1{template}", params)
 
-    def result(self, reply: Any, status: int, lost: list[str] | None = None) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
         if type(reply) is dict and type(reply.get("message")) is str:
             code = reply.get("code")
-            if code := code if type(code) is int and code < 0 else _CODES_BY_STATUS_0_3.get(status):
+            if type(code) is not int or code >= 0:
+                code = _CODES_BY_STATUS_0_3.get(status)
+            if code:
                 raise agent_error(code, reply, "data", lost, "type")
         return super().result(reply, status, lost)
