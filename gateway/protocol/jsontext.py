@@ -15,16 +15,17 @@ from gateway.protocol.scanning import Scanner, slices
 from gateway.protocol.sse import LINE_BREAKS
 
 write = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(float_hook=Raw).decode
+decode = msgspec.json.Decoder(float_hook=Raw).decode  # has no bounds: what comes from outside goes to `parse`
 _check_syntax = msgspec.json.Decoder(Raw).decode
-_STAND_IN = f"0.{secrets.randbits(128)}e"  # no sender can know it, and it is never written
+# Begins the number that replaces a leaf during a parse. It is random, so that no sender can write one.
+_STAND_IN = f"0.{secrets.randbits(128)}e"
 
 _ESCAPE = re.compile(rb"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\\\)|\\u[dD][89a-fA-F]\w\w")
 _TOKEN = re.compile(rb'"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?[\d.eE+]++(?=\s*[,}]))|"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _MAX_TOKENS = 500
 _SMALL = 2048
 
-# Bytes of memory for each byte of text. It is written, and then framed as an event.
+# Bytes of memory for each byte of text. Output takes two copies: the JSON, and the event that frames it.
 _WRITTEN = 2
 _ASCII = 1 + _WRITTEN
 # One emoji makes a string take four bytes a character, and Python sets as many aside again to find its UTF-8.
@@ -34,7 +35,7 @@ _MARK_WEIGHTS = {b"{": 800, b"[": 200, b",": 150, b":": 160}
 
 
 class BadJson(ValueError):
-    """The text finishes a sentence that begins "The body"."""
+    """Its message completes a sentence that begins "The body"."""
 
 
 class BadSyntax(BadJson):
@@ -54,7 +55,7 @@ def parse(text: Buffer, nesting: int, mend: bool = False, *, keep_leaves: bool =
     try:
         if keep_leaves and len(text) > LARGE and (spans := [span for span in find_large(text) if span.is_leaf]):
             return _parse_around(text, spans, nesting)
-        value = _decode(memoryview(text)[3:] if text[:3] == BOM_UTF8 else text)
+        value = decode(memoryview(text)[3:] if text[:3] == BOM_UTF8 else text)
     except RecursionError:
         raise _too_deep(nesting) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -89,7 +90,7 @@ def _parse_around(text: Buffer, spans: list[Span], nesting: int) -> Any:
 
 
 def _leaf(text: Buffer, span: Span) -> Raw:
-    """It is UTF-8, which the check of syntax does not look at, and on one line, as an event must be."""
+    """Checks that the leaf is UTF-8, which `_check_syntax` does not, and puts it on one line, as an event must be."""
     decoder = getincrementaldecoder("utf-8")()
     for piece in slices(text, span.start, span.end):
         decoder.decode(piece)
@@ -129,7 +130,7 @@ def open_leaves(value: Any) -> None:
     """Decode, in place, every leaf in a dict, a list or an event. It takes the memory of `weigh(..., opened=True)`."""
     for key, item in value.items() if type(value) is dict else enumerate(value):
         if type(item) is Raw:
-            value[key] = _decode(item)
+            value[key] = decode(item)
         elif type(item) in (dict, list, tuple):
             open_leaves(item)
 

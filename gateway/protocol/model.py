@@ -178,26 +178,7 @@ class PushParams(TypedDict, total=False):
     metadata: Json
 
 
-class TaskPage(TypedDict):
-    tasks: list[Task]
-    nextPageToken: str
-    pageSize: int
-    totalSize: int
-
-
-class PushPage(TypedDict):
-    configs: list[PushConfig]
-    nextPageToken: str
-
-
 Params = SendParams | TaskParams | ListTasksParams | PushConfig | PushParams
-# An `Event` whose body a type checker knows from a test of `event[0]`.
-TypedEvent = (
-    tuple[Literal["task"], Task]
-    | tuple[Literal["message"], Message]
-    | tuple[Literal["statusUpdate"], StatusUpdate]
-    | tuple[Literal["artifactUpdate"], ArtifactUpdate]
-)
 
 
 def fill_ids(event: Event, task_id: str, context_id: str) -> tuple[str, str]:

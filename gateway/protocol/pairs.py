@@ -4,12 +4,12 @@ import functools
 
 from msgspec import Struct
 
-from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 
 
 class Pair(Struct, frozen=True):
     caller: Dialect
-    upstream: UpstreamDialect
+    upstream: Dialect
     keeps_unknown_fields: bool
     # A notification cannot go straight from the upstream to the caller's webhook.
     needs_relay: bool
@@ -31,7 +31,7 @@ class Pair(Struct, frozen=True):
 
 
 @functools.cache
-def pair_of(caller: Dialect, upstream: UpstreamDialect) -> Pair:
+def pair_of(caller: Dialect, upstream: Dialect) -> Pair:
     caller_1_0, upstream_1_0 = bool(caller.major), bool(upstream.major)
     return Pair(
         caller,

@@ -6,11 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from gateway.protocol.jsontext import write
+from gateway.protocol.jsontext import decode, write
 from gateway.protocol.leaves import LARGE, is_text
 
 _write_sorted = msgspec.json.Encoder(order="sorted").encode
-_decode = msgspec.json.Decoder(float_hook=Raw).decode
 _ESCAPE = rb"\\u[dD][89abAB]..\\u....|\\u....|\\."
 # A bounded piece of a string, from an escape on. It never ends inside an escape, a surrogate pair or a character.
 _PIECE = re.compile(rb'(?:%b)(?:[^\\"\x80-\xff]{1,256}+|%b){0,1024}+' % (_ESCAPE, _ESCAPE))
@@ -25,14 +24,14 @@ def spell(value: Any) -> bytes:
     text = bytes(value) if is_text(value) else msgspec.json.format(value, indent=-1)
     if _MAYBE_OPTIONAL.search(text):
         text = _PIECE.sub(_respelled, text)
-    return _write_sorted(_decode(text)) if len(text) < LARGE else text
+    return _write_sorted(decode(text)) if len(text) < LARGE else text
 
 
 def _respelled(piece: re.Match[bytes]) -> bytes:
-    return write(_decode(b'"%b"' % piece[0]))[1:-1]
+    return write(decode(b'"%b"' % piece[0]))[1:-1]
 
 
 def text_of(spelled: bytes) -> str | Raw:
     """The text whose spelling, without its quotes, is `spelled`. A large one stays a leaf."""
     quoted = b'"%b"' % spelled
-    return str(_decode(quoted)) if len(spelled) < LARGE else Raw(quoted)
+    return str(decode(quoted)) if len(spelled) < LARGE else Raw(quoted)

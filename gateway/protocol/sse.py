@@ -54,7 +54,7 @@ class Parser:
         return self._reader.held if self._reader else 0
 
     def feed(self, chunk: bytes) -> Found:
-        """The events that `chunk` completes. One past the limit is given as an error, and nothing may follow it."""
+        """The events that `chunk` completes. One over the limit is given as an error; feed nothing after that."""
         if self._reader is None:
             if self._opening is not None:
                 chunk = self._opening + chunk

@@ -55,14 +55,14 @@ class StreamRules:
         self._to_0_3 = caller.major == 0
         self._upstream_0_3 = upstream.major == 0
         self._subscription = subscription
-        self.may_need_task = subscription and not self._to_0_3
-        self._fresh = not subscription and not continued
+        self.may_need_task = subscription and not self._to_0_3  # if not, `needs_task` need not be asked
+        self._fresh = not subscription and not continued  # this call began the task, so the caller sees all of it
         self._lost = lost
         self._ids: Json = {}  # of the task, once the caller knows of one
         self._seen = Seen()
         self._answered = False  # the last event was a Message that stands alone
         self._outdated = False  # the last status is the question that the caller has just answered
-        self._rejoined = False
+        self._rejoined = False  # the caller has been caught up from a snapshot
         self._echo_due = False  # the next status may be the one that the snapshot had already
 
     @property
@@ -81,7 +81,7 @@ class StreamRules:
         return self.lacks_opening or (bool(self._ids) and state_of(event) in model.SETTLED)
 
     def open_with(self, task: Json, *, was_running: bool) -> list[Event]:
-        """A task that has finished since the subscription was granted is its result. One that had before is not."""
+        """Opens the stream with a fetched task. Raises if the task had finished before the caller subscribed."""
         if task["status"]["state"] in model.FINISHED and not was_running:
             raise finished_error(task["status"]["state"])
         return self._first_task(task)
@@ -177,7 +177,7 @@ class StreamRules:
         return [("task", task), self._final()] if self.done and self._to_0_3 else [("task", task)]
 
     def _later_task(self, task: Json) -> list[Event]:
-        """As updates, since the SDKs take no second Task."""
+        """What is new in a Task, as updates, since the SDKs take no second Task."""
         events = self._seen.missing(task)
         self._note_task(task)
         if events and events[-1][0] == "statusUpdate":

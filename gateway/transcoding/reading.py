@@ -3,14 +3,13 @@
 import functools
 import math
 from base64 import b64encode
-from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from gateway.protocol import jsontext
-from gateway.protocol.dialects.shapes import Reader, Reading, Unreadable
+from gateway.protocol.dialects.shapes import Reader, Reading, Unreadable, anything
 from gateway.protocol.losses import Loss, lose
 from gateway.protocol.model import Json
 from gateway.transcoding.numbers import WHOLE_BELOW, as_text
@@ -85,16 +84,16 @@ def _field(field: FieldDescriptor) -> tuple[str, Reader | None]:
     """The field's name in JSON, and its reader unless the value can stay as it is."""
     entry: Descriptor | None = field.message_type
     if entry and entry.GetOptions().map_entry:
-        item = _single(entry.fields_by_name["value"]) or _same
+        item = _single(entry.fields_by_name["value"]) or anything
         return field.json_name, lambda items, reading: {key: item(items[key], reading) for key in sorted(items)}
     read = _single(field)
     if not field.is_repeated:
         return field.json_name, read
-    each = read or _same
+    each = read or anything
     return field.json_name, lambda items, reading: [each(it, reading) for it in items]
 
 
-def _single(field: FieldDescriptor) -> Callable[[Any, Reading], Any] | None:
+def _single(field: FieldDescriptor) -> Reader | None:
     if field.message_type:
         return _WELL_KNOWN.get(field.message_type.full_name, _message)
     if field.enum_type:
@@ -103,7 +102,3 @@ def _single(field: FieldDescriptor) -> Callable[[Any, Reading], Any] | None:
     if field.type == field.TYPE_BYTES:
         return lambda raw, _: b64encode(raw).decode()
     return None
-
-
-def _same(value: Any, reading: Reading) -> Any:
-    return value

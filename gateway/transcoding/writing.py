@@ -26,19 +26,19 @@ _FREE_DEPTH = 92
 _EXACT_UP_TO = 2**53
 
 
-class _Unheld(str):
+class _Inexact(str):
     """The digits of a number that a double would change by more than rounding its fraction."""
 
 
-def _fraction(digits: str) -> float | _Unheld:
+def _fraction(digits: str) -> float | _Inexact:
     number = float(digits)
-    if not number:
-        held = not digits.lower().partition("e")[0].strip("-0.")
+    if not number:  # it may have been too small for a double
+        exact = not digits.lower().partition("e")[0].strip("-0.")
     elif _EXACT_UP_TO <= abs(number) < WHOLE_BELOW:
-        held = Decimal(digits) in (Decimal(number), Decimal(repr(number)))
+        exact = Decimal(digits) in (Decimal(number), Decimal(repr(number)))
     else:
-        held = math.isfinite(number)
-    return number if held else _Unheld(digits)
+        exact = math.isfinite(number)
+    return number if exact else _Inexact(digits)
 
 
 _parse = msgspec.json.Decoder(float_hook=_fraction).decode
@@ -100,7 +100,7 @@ def _timestamp(stamp: Any, value: str, reading: Reading) -> None:
 
 
 def _bytes(value: str, reading: Reading) -> bytes:
-    """Within one dialect the core leaves base64 as it came."""
+    """Checked here, because a call that stays within one dialect has not had its base64 checked."""
     return b64decode(files.base64(value, reading))
 
 

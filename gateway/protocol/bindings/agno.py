@@ -2,7 +2,7 @@
 
 from gateway.protocol.bindings.binding import Request
 from gateway.protocol.bindings.jsonrpc import JsonRpcUpstream
-from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
 
@@ -11,7 +11,7 @@ _PATHS = {Operation.SEND: "/v1/message:send", Operation.GET_TASK: "/v1/tasks:get
 
 
 class AgnoUpstream(JsonRpcUpstream):
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         request = super().request(dialect, operation, params, call_id)
         request.path = _PATHS.get(operation, STREAM_PATH)
         return request

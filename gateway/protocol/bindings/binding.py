@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from gateway.protocol import sse
-from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.jsontext import BadJson, Buffer, TooDeep
 from gateway.protocol.model import Json
@@ -61,7 +61,7 @@ class UpstreamBinding(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request: ...
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request: ...
 
     @abstractmethod
     def result(self, reply: Any, status: int, lost: list[str]) -> Any:

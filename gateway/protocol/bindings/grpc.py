@@ -11,7 +11,7 @@ from gateway.protocol.bindings.binding import Envelope, Request, unparsable
 from gateway.protocol.bindings.details import type_name
 from gateway.protocol.bindings.rest import RestUpstream, http_status, rpc_status
 from gateway.protocol.dialects import V0_3_REST, V1_0, dialect_of
-from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem
 from gateway.protocol.jsontext import BadJson, Buffer, write
 from gateway.protocol.model import Json
@@ -118,7 +118,7 @@ def _card_0_3(card: Json) -> Json:
 class GrpcUpstream(RestUpstream):
     name = NAME
 
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         return Request("POST", PATHS[Method(dialect, operation)], write(params))
 
     def result(self, reply: Any, status: int, lost: list[str]) -> Any:

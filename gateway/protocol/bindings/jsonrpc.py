@@ -8,7 +8,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding, unparsable
 from gateway.protocol.bindings.details import agent_error, plain_details, typed_details
 from gateway.protocol.dialects import V0_2, V0_3, V0_3_MIXED, V1_0
-from gateway.protocol.dialects.dialect import MAX_ID_LENGTH, UpstreamDialect
+from gateway.protocol.dialects.dialect import MAX_ID_LENGTH, Dialect
 from gateway.protocol.dialects.shapes import Unreadable
 from gateway.protocol.dialects.v0_3_mixed import is_mixed
 from gateway.protocol.errors import GatewayError, Problem
@@ -94,7 +94,7 @@ class JsonRpcEnvelope(Envelope):
 class JsonRpcUpstream(UpstreamBinding):
     name = NAME
 
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         if dialect is V0_2 and operation is Operation.EXTENDED_CARD:
             return Request("GET", CARD_PATH_0_2, b"")
         call = {"jsonrpc": "2.0", "id": call_id, "method": dialect.methods[operation], "params": params}

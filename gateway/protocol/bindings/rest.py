@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlencode
 from gateway.protocol import jsontext, sse
 from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding, unparsable
 from gateway.protocol.bindings.details import ERROR_INFO, agent_error, plain_details, type_name, typed_details
-from gateway.protocol.dialects.dialect import Dialect, UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.dialects.shapes import Unreadable, fold
 from gateway.protocol.dialects.v0_3_rest import CONFIGS, TASKS
 from gateway.protocol.errors import PROTOCOL_PROBLEMS, GatewayError, Problem
@@ -173,7 +173,7 @@ def _request(operation: Operation, method: str, path: str, params: Json) -> Requ
 class RestUpstream(UpstreamBinding):
     name = NAME
 
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         method, template = _UPSTREAM_ROUTES[operation]
         params = params.copy()
         prefix = f"/{segment(params.pop('tenant'))}" if "tenant" in params else ""
@@ -199,7 +199,7 @@ class RestUpstream(UpstreamBinding):
 class RestUpstream03(RestUpstream):
     """Goes with the dialect `V0_3_REST`."""
 
-    def request(self, dialect: UpstreamDialect, operation: Operation, params: Json, call_id: str | int) -> Request:
+    def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         method, template = _UPSTREAM_ROUTES_0_3.get(operation) or _UPSTREAM_ROUTES[operation]
         if template.startswith("/tasks/"):
             name = params["parent" if template == _CONFIGS else "name"]

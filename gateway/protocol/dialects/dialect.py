@@ -1,7 +1,6 @@
 """What every dialect does: params and results in, and the same out. Writers never change the model's values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from gateway.protocol import model
@@ -9,6 +8,7 @@ from gateway.protocol.cards import Security
 from gateway.protocol.dialects import objects, timestamps
 from gateway.protocol.dialects.card_reading import decode_card
 from gateway.protocol.dialects.shapes import (
+    ObjectReader,
     Reader,
     Reading,
     Unreadable,
@@ -25,18 +25,15 @@ from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import EVENTS, SENDS, Operation
 
-ObjectReader = Callable[[Any, Reading], Json]
-
 MAX_PAGE_SIZE = 100
 MAX_REFERENCES = 100
 MAX_ID_LENGTH = 4096
-_KEEPS_METADATA = {"metadata": mapping}
 
 
 def params_shape(fields: dict[str, Reader], *required: str, **aliases: str) -> ObjectReader:
-    """`tenant` is never the caller's to choose."""
+    """Any params may have `metadata`. A caller's `tenant` is dropped: an agent gets the one that its card declares."""
     needed = dict.fromkeys(required, str)
-    return shape(_KEEPS_METADATA | fields, required=needed, aliases=aliases, dropped={"tenant": Loss.TENANT})
+    return shape({"metadata": mapping, **fields}, required=needed, aliases=aliases, dropped={"tenant": Loss.TENANT})
 
 
 def task_params(**fields: Reader) -> ObjectReader:
@@ -52,7 +49,7 @@ def task_params(**fields: Reader) -> ObjectReader:
 
 
 def _bound_id(value: str, *path: str) -> None:
-    """Ids are held for as long as a stream is open, and recorded."""
+    """An id needs a bound, because it is stored, and held in memory for as long as its stream is open."""
     if len(value) > MAX_ID_LENGTH:
         raise Unreadable(f"may have at most {MAX_ID_LENGTH} characters", *path)
 
@@ -106,6 +103,7 @@ class Dialect(ABC):
     copies: ClassVar[int] = 1  # how many times a result holds each part
     waits_by_default: ClassVar[bool] = True
     bare_push_results: ClassVar[bool] = False  # a list is an array, and a deletion null
+    needs_config_id: ClassVar[bool] = True  # to get a push configuration
 
     def __init__(self, part: Reader, push_params: dict[Operation, ObjectReader]) -> None:
         self.operations = {name: operation for operation, name in self.methods.items()}
@@ -210,6 +208,9 @@ class Dialect(ABC):
                 return None if self.bare_push_results else {}
 
     @abstractmethod
+    def encode_params(self, operation: Operation, params: Json, tenant: str, lost: list[str]) -> Json: ...
+
+    @abstractmethod
     def decode_push_config(self, value: Any, reading: Reading) -> Json: ...
 
     @abstractmethod
@@ -225,13 +226,7 @@ class Dialect(ABC):
     def encode_card(self, card: Json, security: Security) -> Json: ...
 
 
-class UpstreamDialect(Dialect):
-    """A dialect that the gateway also speaks to agents."""
-
-    needs_config_id: ClassVar[bool] = True  # to get a push configuration
-
-    @abstractmethod
-    def encode_params(self, operation: Operation, params: Json, tenant: str, lost: list[str]) -> Json: ...
+UpstreamDialect = Dialect
 
 
 def without(value: Json, *keys: str) -> Json:

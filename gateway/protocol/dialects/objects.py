@@ -1,10 +1,10 @@
 """Readers for messages, tasks and events. They take every dialect's spelling, since real senders mix them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from gateway.protocol import model
 from gateway.protocol.dialects.shapes import (
+    ObjectReader,
     Reader,
     Reading,
     Unreadable,
@@ -110,7 +110,7 @@ class Objects:
             {"tasks": many(self.task), "nextPageToken": text, "pageSize": count, "totalSize": count},
             required={"tasks": list, "nextPageToken": str, "pageSize": int, "totalSize": int},
         )
-        self._events: dict[EventKind, Callable[[Any, Reading], Json]] = {
+        self._events: dict[EventKind, ObjectReader] = {
             "task": self.task,
             "message": self.message,
             "statusUpdate": shape({**ids, "status": status, "final": flag, "metadata": mapping}, required=some_status),

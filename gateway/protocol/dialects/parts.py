@@ -91,12 +91,15 @@ def _flatten_file(part: Json, reading: Reading) -> None:
 
 
 def _choose_content(part: Json, reading: Reading) -> None:
+    """An agent's part with several contents keeps the first that is not empty. One with none becomes an empty text."""
     contents = [name for name in _CONTENTS if name in part]
     if reading.strict:
         raise Unreadable(f"must hold exactly one text, file or data, not {len(contents)}")
     filled = [name for name in contents if part[name] != ""]
     chosen = (filled or contents or ["text"])[0]
-    for dropped in filled[1:] if contents else [None]:
+    if not contents:
+        lose(reading.lost, Loss.UNREADABLE_FIELD, part, None)
+    for dropped in filled[1:]:
         lose(reading.lost, Loss.UNREADABLE_FIELD, part, dropped)
     for name in contents:
         if name != chosen:
@@ -117,14 +120,9 @@ def restoring(decode: Callable[[Any, Reading], Json]) -> Callable[[Any, Reading]
 
     def restore(value: Any, reading: Reading) -> Json:
         part = decode(value, reading)
-        if (
-            "metadata" not in part
-            or not (metadata := part["metadata"])
-            or reading.keep
-            or "raw" in part
-            or "url" in part
-        ):
+        if "metadata" not in part or not part["metadata"] or reading.keep or "raw" in part or "url" in part:
             return part
+        metadata = part["metadata"]
         if metadata.get(WRAPPED) is True and unwrap(part, "value"):
             del metadata[WRAPPED]
         carried = metadata.get(CARRIER)

@@ -25,6 +25,7 @@ class Reading(Struct, gc=False):
 
 # Returns the model's value, or None for "as if absent".
 Reader = Callable[[Any, Reading], Any]
+ObjectReader = Callable[[Any, Reading], Json]
 
 
 class Unreadable(ValueError):
@@ -92,7 +93,7 @@ def anything(value: Any, reading: Reading) -> Any:
     return value
 
 
-def _give_up(error: Unreadable, reading: Reading, container: Any, key: str | int) -> None:
+def _refuse_or_drop(error: Unreadable, reading: Reading, container: Any, key: str | int) -> None:
     if reading.strict:
         error.path.insert(0, key if isinstance(key, str) else f"[{key}]")
         raise error
@@ -120,12 +121,13 @@ def many(reader: Reader) -> Reader:
                 if (item := reader(value, reading)) is not None:
                     items.append(item)
             except Unreadable as error:
-                _give_up(error, reading, values, index)
+                _refuse_or_drop(error, reading, values, index)
         return items
 
     return read
 
 
+# These readers return a non-empty value of this type unchanged, so a shape spares the call.
 _AS_IS: dict[Reader, type] = {text: str, long_text: str, identifier: str, flag: bool, mapping: dict}
 
 
@@ -135,7 +137,7 @@ def shape(
     required: Mapping[str, Callable[[], Any]] | None = None,
     aliases: Mapping[str, str] | None = None,
     dropped: Mapping[str, Loss | None] | None = None,
-) -> Callable[[Any, Reading], Json]:
+) -> ObjectReader:
     """A reader for objects with these fields.
 
     A caller must send each `required` field; for an agent that does not, its function gives the value. A `dropped`
@@ -165,7 +167,7 @@ def shape(
                     value[name] = item
                     moved(reading.lost, value, key, value, name)
             except Unreadable as error:
-                _give_up(error, reading, value, key)
+                _refuse_or_drop(error, reading, value, key)
         if loss:
             lose(reading.lost, loss, value, key)
 
@@ -184,7 +186,7 @@ def shape(
                     value[key] = item
                     continue
             except Unreadable as error:
-                _give_up(error, reading, value, key)
+                _refuse_or_drop(error, reading, value, key)
             odd = odd or []
             odd.append(key)
         if odd:

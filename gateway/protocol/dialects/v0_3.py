@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 from gateway.protocol.cards import API_KEY_HEADER, JSONRPC, Security
 from gateway.protocol.dialects import objects, parts
-from gateway.protocol.dialects.dialect import ObjectReader, UpstreamDialect, params_shape, task_params, without
+from gateway.protocol.dialects.dialect import Dialect, params_shape, task_params, without
 from gateway.protocol.dialects.objects import KINDS_0_3, ROLES_0_3, STATES_0_3
-from gateway.protocol.dialects.shapes import Reading, assign, identifier, shape
+from gateway.protocol.dialects.shapes import ObjectReader, Reading, assign, identifier, shape
 from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import SENDS, Operation
@@ -79,7 +79,7 @@ def encode_configuration(configuration: Json, webhook_name: str) -> Json:
     return configuration
 
 
-class Dialect03(UpstreamDialect):
+class Dialect03(Dialect):
     version = spelling = "0.3"
     major = 0
     bare_push_results = True

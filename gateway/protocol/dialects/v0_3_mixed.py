@@ -19,7 +19,6 @@ _HOLDS_PARTS: dict[str, dict[str, str]] = {
     "status": {"message": "message"},
     "message": {"parts": "part"},
     "artifact": {"parts": "part"},
-    "part": {},
 }
 
 
@@ -46,10 +45,12 @@ class Dialect03Mixed(Dialect03):
 
 def _with_parts(written: Json, original: Json, kind: str, keep: bool) -> Json:
     """A copy of an object in 0.3 whose parts are the model's. With `keep`, they have their 0.3 fields too."""
+    if kind == "part":
+        return original | written if keep else original
     mixed = written.copy()
     for key, inner in _HOLDS_PARTS[kind].items():
         if key in original and type(original[key]) is list:
             mixed[key] = [_with_parts(*pair, inner, keep) for pair in zip(written[key], original[key], strict=True)]
         elif key in original:
             mixed[key] = _with_parts(written[key], original[key], inner, keep)
-    return mixed if kind != "part" else original | written if keep else original
+    return mixed

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from gateway.protocol import model
 from gateway.protocol.cards import Security
 from gateway.protocol.dialects import objects, parts
-from gateway.protocol.dialects.dialect import UpstreamDialect, with_utc, without
+from gateway.protocol.dialects.dialect import Dialect, with_utc, without
 from gateway.protocol.dialects.shapes import Reading, assign, identifier, mapping, shape
 from gateway.protocol.dialects.v0_3 import Dialect03, encode_configuration
 from gateway.protocol.dialects.v1_0 import PUSH_PARAMS, wrapped_schemes
@@ -60,7 +60,7 @@ def _status(status: Json, lost: list[str]) -> Json:
     return status
 
 
-class Dialect03Rest(UpstreamDialect):
+class Dialect03Rest(Dialect):
     version = "0.3"
     spelling = "0.3 REST"
     major = 0
@@ -142,6 +142,6 @@ class Dialect03Rest(UpstreamDialect):
     def encode_card(self, card: Json, security: Security) -> Json:
         """Python reads this card as JSON-RPC spells it and JavaScript as the proto does, so schemes have both."""
         encoded = self._jsonrpc.encode_card(card, security)
-        for name in security.names:
-            encoded["securitySchemes"][name] |= wrapped_schemes(security)[name]
+        for name, scheme in wrapped_schemes(security).items():
+            encoded["securitySchemes"][name] |= scheme
         return encoded

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from gateway.protocol.cards import API_KEY_HEADER, Security
 from gateway.protocol.dialects import objects
-from gateway.protocol.dialects.dialect import UpstreamDialect, params_shape, with_utc, without
+from gateway.protocol.dialects.dialect import Dialect, params_shape, with_utc, without
 from gateway.protocol.dialects.parts import decode_part
 from gateway.protocol.dialects.shapes import Reading, count, identifier
 from gateway.protocol.losses import Loss, lose
@@ -28,7 +28,7 @@ def wrapped_schemes(security: Security) -> Json:
     return without(schemes, "")
 
 
-class Dialect10(UpstreamDialect):
+class Dialect10(Dialect):
     version = spelling = "1.0"
     major = 1
     extensions_header = "A2A-Extensions"
