@@ -33,7 +33,7 @@ class AwsSigner(VendorCredential[Any]):
         return {}
 
     async def sign(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Mapping[str, str]:
-        keys = await self._grants.get()
+        keys = await self._granted()
         # In a thread, as hashing a large body would stall other calls.
         return await asyncio.to_thread(self._sign, keys, method, url, headers, body)
 

@@ -7,12 +7,9 @@ from functools import partial
 from typing import Any
 
 from gateway.config.credentials import Google
-from gateway.credentials.grants import Issued
+from gateway.credentials.grants import DEFAULT_SECONDS, Issued
 from gateway.credentials.refusals import own_fault, unreachable, without_secrets
 from gateway.credentials.vendor import LOAD_SECONDS, VendorCredential
-
-# For a token that does not say how long it lasts.
-DEFAULT_SECONDS = 300.0
 
 
 class GoogleToken(VendorCredential[Mapping[str, str]]):
@@ -22,7 +19,7 @@ class GoogleToken(VendorCredential[Mapping[str, str]]):
         self._proxy = proxy
 
     async def headers(self, token: str) -> Mapping[str, str]:
-        return await self._grants.get()
+        return await self._granted()
 
     def _load(self) -> Issued[Mapping[str, str]]:
         from google.auth.exceptions import GoogleAuthError, TransportError

@@ -10,26 +10,32 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
 from cachetools import TLRUCache, TTLCache
 
+from gateway.credentials.credential import Credential
 from gateway.credentials.refusals import RETRY_SECONDS
 from gateway.flights import Flights
 from gateway.protocol.errors import GatewayError
 
 CACHE_BYTES = 64 << 20
 MAX_REMEMBERED = 10_000
+_OVERHEAD_BYTES = 900  # of an entry in the cache
+# For a token that does not say how long it lasts.
+DEFAULT_SECONDS = 300.0
 # A token is given up this early, so that it does not expire on its way.
 MARGIN_SECONDS = 30.0
 RENEW_AT = 0.75
+# An upstream that refuses every token gets a new one at most this often.
 FORGET_SECONDS = 10.0
 # The gateway's own token is renewed by a timer, until no call has wanted it for this long.
 IDLE_SECONDS = 7 * 86400.0
 TIMER_RETRY_SECONDS = 30.0
+_OWN = b""  # the key of the gateway's own grant
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,14 +59,13 @@ class _Grant(Generic[T]):
     size: int
 
 
-class Grants(Generic[T]):
-    """`request` trades a caller's token, or, given "", gets the gateway's own. It raises `GatewayError`."""
+class GrantedCredential(Credential, Generic[T]):
+    """A credential that an issuer grants: for each caller's token if it is `personal`, or else once for the gateway."""
 
-    def __init__(self, request: Callable[[str], Awaitable[Issued[T]]]) -> None:
-        self._request = request
+    def __init__(self) -> None:
         self._flights: Flights[_Grant[T] | GatewayError] = Flights()
         self._grants: TLRUCache[bytes, _Grant[T]] = TLRUCache(
-            CACHE_BYTES, lambda _, grant, now: grant.expires, time.time, lambda grant: 900 + grant.size
+            CACHE_BYTES, lambda _, grant, now: grant.expires, time.time, lambda grant: _OVERHEAD_BYTES + grant.size
         )
         self._refusals: TLRUCache[bytes, GatewayError] = TLRUCache(
             MAX_REMEMBERED, lambda _, error, now: now + (error.retry_after or RETRY_SECONDS), time.time
@@ -70,7 +75,11 @@ class Grants(Generic[T]):
         self._retired = self._failing = False
         self._timer: asyncio.TimerHandle | None = None
 
-    async def get(self, token: str = "") -> T:
+    @abstractmethod
+    async def _request(self, token: str) -> Issued[T]:
+        """Trade a caller's token, or, given "", get the gateway's own. Raises `GatewayError`."""
+
+    async def _granted(self, token: str = "") -> T:
         key = _key(token)
         self._wanted = time.time()
         obtain = partial(self._obtain, key, token)
@@ -82,17 +91,16 @@ class Grants(Generic[T]):
         return outcome.value
 
     def prepare(self) -> None:
-        """Get the gateway's own grant in the background, unless it is being renewed already."""
-        if self._timer is None:
+        if not self.personal and self._timer is None:
             self._renew()
 
     def retire(self) -> None:
         """End the renewals by timer. Calls that are still open can go on using this."""
         self._retired = True
-        self._renew_at(b"", math.inf)
+        self._renew_at(_OWN, math.inf)
 
-    def forget(self, token: str = "") -> None:
-        key = _key(token)
+    def forget(self, token: str) -> None:
+        key = _key(token) if self.personal else _OWN
         if key not in self._forgotten and self._grants.pop(key, None) is not None:
             self._forgotten[key] = None
 
@@ -103,7 +111,7 @@ class Grants(Generic[T]):
         except GatewayError as error:
             # A copy, because the traceback would keep the caller's token alive.
             refusal = self._refusals[key] = error.noting()
-            if not (key or self._failing):
+            if key == _OWN and not self._failing:
                 _log.warning("Cannot get the gateway's own credentials: %s; %s", error.cause, error.remedy)
             self._failing = True
             self._renew_at(key, time.time() + max(error.retry_after or 0, TIMER_RETRY_SECONDS))
@@ -119,7 +127,7 @@ class Grants(Generic[T]):
 
     def _renew_at(self, key: bytes, when: float) -> None:
         """Only the gateway's own grant has a timer: a user's token is neither kept nor traded between its calls."""
-        if key:
+        if key != _OWN:
             return
         if self._timer:
             self._timer.cancel()
@@ -128,8 +136,8 @@ class Grants(Generic[T]):
             self._timer = asyncio.get_running_loop().call_later(when - time.time(), self._renew)
 
     def _renew(self) -> None:
-        self._flights.start(b"", partial(self._obtain, b"", ""))
+        self._flights.start(_OWN, partial(self._obtain, _OWN, ""))
 
 
 def _key(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest() if token else b""
+    return hashlib.sha256(token.encode()).digest() if token else _OWN

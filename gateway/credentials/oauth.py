@@ -9,8 +9,8 @@ from typing import Any
 import jwt
 
 from gateway.config.credentials import ClientCredentials, OAuthClient, OnBehalfOf
-from gateway.credentials.credential import Credential, require_token
-from gateway.credentials.grants import Grants, Issued
+from gateway.credentials.credential import require_token
+from gateway.credentials.grants import DEFAULT_SECONDS, GrantedCredential, Issued
 from gateway.credentials.proof import prove
 from gateway.credentials.refusals import own_fault, refusal, unreachable
 from gateway.outbound.client import Client
@@ -18,32 +18,23 @@ from gateway.outbound.fetching import Fetcher, FetchError
 from gateway.protocol.errors import GatewayError, Problem
 
 FETCH_SECONDS = 10.0
-# For a token that does not say how long it lasts.
-DEFAULT_SECONDS = 300.0
 MAX_SECONDS = 86400.0
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 _SENDABLE = re.compile(r"[!-~]{1,65536}")
 
 
-class OAuthToken(Credential):
+class OAuthToken(GrantedCredential[str]):
     def __init__(self, config: OAuthClient, http: Client, proxy: str | None) -> None:
+        super().__init__()
         self.personal = not isinstance(config, ClientCredentials)
         self._config = config
         self._fetcher = Fetcher(http, "`token_url`", proxy, config.tls.context if config.tls else None)
-        self._grants: Grants[str] = Grants(lambda token: self._post(self._grant(token), token))
 
     async def headers(self, token: str) -> Mapping[str, str]:
-        return {"Authorization": f"Bearer {await self._grants.get(require_token(token) if self.personal else '')}"}
+        return {"Authorization": f"Bearer {await self._granted(require_token(token) if self.personal else '')}"}
 
-    def prepare(self) -> None:
-        if not self.personal:
-            self._grants.prepare()
-
-    def retire(self) -> None:
-        self._grants.retire()
-
-    def forget(self, token: str) -> None:
-        self._grants.forget(token if self.personal else "")
+    async def _request(self, token: str) -> Issued[str]:
+        return await self._post(self._form(token), token)
 
     async def check(self) -> None:
         """Prove what needs no user: that the endpoint answers, and knows the client by its secret."""
@@ -52,7 +43,7 @@ class OAuthToken(Credential):
             # Any application may get a token for itself from Entra ID.
             form = {"grant_type": "client_credentials", "scope": f"{config.client_id}/.default"}
         else:
-            form = self._grant("no-user")
+            form = self._form("no-user")
         try:
             await self._post(form, "")
         except GatewayError as error:
@@ -60,7 +51,7 @@ class OAuthToken(Credential):
             if error.problem not in (Problem.UNAUTHENTICATED, Problem.FORBIDDEN):
                 raise
 
-    def _grant(self, token: str) -> dict[str, str]:
+    def _form(self, token: str) -> dict[str, str]:
         config = self._config
         if isinstance(config, ClientCredentials):
             grant = {"grant_type": "client_credentials"}

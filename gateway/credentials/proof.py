@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,15 +30,15 @@ class Proof:
     """`secret` is what a log must not repeat, should the endpoint quote it."""
 
     secret: str
-    form: dict[str, str] = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
+    form: dict[str, str]
+    headers: dict[str, str]
 
 
 async def prove(config: OAuthClient) -> Proof:
     if config.client_secret is None:
         assertion = await asyncio.to_thread(_assertion, config)
         form = {"client_id": config.client_id, "client_assertion_type": _ASSERTION_TYPE, "client_assertion": assertion}
-        return Proof(assertion, form)
+        return Proof(assertion, form, {})
     form, headers = client_secret_proof(config.client_id, config.client_secret, config.client_auth)
     return Proof(config.client_secret.get_secret_value(), form, headers)
 

@@ -76,7 +76,9 @@ def _callers_fault(
 ) -> GatewayError | None:
     def tell(problem: Problem, error: str, message: str, **more: str) -> GatewayError:
         challenge = {"error": error, "error_description": message, **more}
-        return GatewayError(problem, message, cause=cause, challenge=challenge, facts=_facts(more))
+        # The claims are repeated in the body, for callers whose SDK hides the response's headers.
+        facts = {"claims": more["claims"]} if "claims" in more else {}
+        return GatewayError(problem, message, cause=cause, challenge=challenge, facts=facts)
 
     error, claims = str(document["error"]), document.get("claims")
     codes = listed if isinstance(listed := document.get("error_codes"), list) else []
@@ -105,11 +107,6 @@ def _callers_fault(
         )
         return tell(Problem.FORBIDDEN, "insufficient_scope", message)
     return None
-
-
-def _facts(challenge: dict[str, str]) -> dict[str, str]:
-    """The claims are repeated in the body, for callers whose SDK hides the response's headers."""
-    return {"claims": challenge["claims"]} if "claims" in challenge else {}
 
 
 def _authority(config: OAuthClient) -> dict[str, str]:

@@ -2,10 +2,9 @@
 
 import asyncio
 from abc import abstractmethod
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from gateway.credentials.credential import Credential
-from gateway.credentials.grants import Grants, Issued
+from gateway.credentials.grants import GrantedCredential, Issued
 from gateway.credentials.refusals import unreachable
 from gateway.flights import Flights
 
@@ -14,28 +13,19 @@ LOAD_SECONDS = 10.0
 T = TypeVar("T")
 
 
-class VendorCredential(Credential, Generic[T]):
+class VendorCredential(GrantedCredential[T]):
     def __init__(self) -> None:
-        self._grants: Grants[T] = Grants(self._request)
+        super().__init__()
         self._loads: Flights[Issued[T]] = Flights()
 
     @abstractmethod
     def _load(self) -> Issued[T]:
         """Runs in a thread. Raises `GatewayError`."""
 
-    def prepare(self) -> None:
-        self._grants.prepare()
-
-    def retire(self) -> None:
-        self._grants.retire()
-
-    def forget(self, token: str) -> None:
-        self._grants.forget()
-
     async def check(self) -> None:
         await self._request("")
 
-    async def _request(self, _: str) -> Issued[T]:
+    async def _request(self, token: str) -> Issued[T]:
         """A thread cannot be cancelled, so a later request joins the one that hangs, and starts no other."""
         try:
             async with asyncio.timeout(LOAD_SECONDS):
