@@ -176,6 +176,7 @@ class Authenticator:
         claims = await introspector.claims(text)
         now = time.time()
         ask_again = now + introspector.config.cache_seconds
+        # An answer need not have an `exp`.
         expires = min(valid_until({"exp": ask_again + 1} | claims, now), ask_again)
         trust = self._trust_for(claims, opaque=True)
         principal = trust.principal(claims, None, text, msgspec.json.encode(claims))

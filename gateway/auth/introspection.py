@@ -5,6 +5,7 @@ at once, and a "no" is remembered briefly.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 
@@ -58,10 +59,8 @@ class Introspector:
 
     async def check(self) -> None:
         """Ask about a made-up token. A failure is left in `problem`."""
-        try:
+        with contextlib.suppress(FetchError):
             await self._ask("a2a-gateway-check")
-        except FetchError:
-            return
 
     async def _ask(self, token: str) -> Claims:
         try:
@@ -83,7 +82,7 @@ class Introspector:
                 fetched = await self._fetcher.fetch(config.url, FETCH_SECONDS, headers, form)
         except TimeoutError:
             raise FetchError(f"{config.url} answers too slowly for so many tokens", "raise `cache_seconds`") from None
-        # Some issuers answer so to a token that is not of their making, where the RFC asks for `active: false`.
+        # Some issuers answer 400 to another issuer's token, where the RFC asks for `active: false`.
         if fetched.status == 400 and fetched.document.get("error") in ("unsupported_token_type", "invalid_token"):
             return {"active": False}
         if fetched.status != 200 or not isinstance(fetched.document.get("active"), bool):

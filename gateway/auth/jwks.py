@@ -86,7 +86,7 @@ class KeySet:
         self._keys: list[Key] = []
         self._flights: Flights[None] = Flights()
         self._waiting = 0
-        # On the monotonic clock: when the last finished fetch began and ended, and the last one that a token caused.
+        # On the monotonic clock: when the last finished fetch began and ended, and when a token last caused one.
         self._began = self._ended = self._demanded = -math.inf
 
     @property
@@ -125,7 +125,7 @@ class KeySet:
                 raise undecided(self.problem.cause, self.problem.remedy, SPACING_SECONDS)
             if self._began >= arrived:
                 raise unpublished_key(token.key_id)
-            # Junk must not use up the gateway's open calls. The fetch that it waits for also brings a rotated key.
+            # Bounded, so that junk cannot use up the gateway's open calls. The pending fetch will bring a rotated key.
             if self._keys and self._waiting >= MAX_WAITING:
                 raise undecided(f"{MAX_WAITING} tokens with unknown keys are waiting already", "", SPACING_SECONDS)
             self._waiting += 1

@@ -1,4 +1,4 @@
-"""Who may use one agent, and which of its methods. It never sees a dialect, so none can differ."""
+"""Who may use one agent, and which of its methods. It never sees a dialect, so the rules are the same in all."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _INCLUDES = {
     Operation.LIST_TASKS: Operation.GET_TASK,
     Operation.SUBSCRIBE: Operation.GET_TASK,
     Operation.CANCEL: Operation.GET_TASK,  # its reply is the whole task
-    Operation.CREATE_PUSH: Operation.GET_TASK,  # so is a delivery
+    Operation.CREATE_PUSH: Operation.GET_TASK,  # so is each notification
     Operation.LIST_PUSH: Operation.GET_PUSH,
 }
 

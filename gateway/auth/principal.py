@@ -7,13 +7,13 @@ import msgspec
 from jwt.utils import base64url_decode
 
 
-# One is built for each call, which takes a frozen dataclass ten times as long.
-class Principal(msgspec.Struct, frozen=True):
+# A frozen dataclass takes ten times as long to build. `array_like` keeps the field names out of the verdict cache.
+class Principal(msgspec.Struct, frozen=True, array_like=True):
     """`owner` and `client_key` are the 8-byte digests under which limits and records know the caller and its client.
 
     `issuer` is the token's `iss`, `api_key`, or empty for an anonymous caller. `token` is the bearer token that the
     caller showed; an API key is never kept. `headers` tell the upstream who is calling, and are safe to send as they
-    are. `basis` is the authenticator's own note of why it admitted the caller.
+    are. `basis` is what admitted the caller, so that it can be judged again: an API key's hash, or a `Trust` and a key.
     """
 
     caller: str

@@ -10,6 +10,7 @@ import time
 
 import msgspec
 from cachetools import TLRUCache
+from msgspec.structs import replace
 
 from gateway.auth.issuers import Trust
 from gateway.auth.jwks import Key
@@ -19,10 +20,8 @@ CACHE_BYTES = 144 << 20
 # The digest, the entry and the cache's own records of it.
 _OVERHEAD_BYTES = 750
 _UNPACKED_SHARE = 128  # of `CACHE_BYTES`, one part in this many
-_UNPACKED_GROWTH = 16  # about as much as many short scopes grow
-# The fields of `Principal` up to `introspected`, in its order.
-_Fields = tuple[str, str, str, bytes, frozenset[str], frozenset[str], str, dict[str, str], bytes, bytes]
-_decode = msgspec.msgpack.Decoder(_Fields).decode
+_UNPACKED_GROWTH = 16  # how many times larger a principal with many short scopes is once unpacked
+_decode = msgspec.msgpack.Decoder(Principal).decode
 
 
 class _Verdict(msgspec.Struct, gc=False):
@@ -60,17 +59,15 @@ class Verdicts:
 
     def _unpack(self, token: str) -> tuple[_Verdict, Principal]:
         verdict = self._cache[token_digest(token)]
-        found = verdict, Principal(*_decode(verdict.packed), (verdict.trust, verdict.key), token)
+        found = verdict, replace(_decode(verdict.packed), basis=(verdict.trust, verdict.key), token=token)
         self._unpacked[token] = found
         self._unpacked_bytes += _OVERHEAD_BYTES + len(token) + _UNPACKED_GROWTH * len(verdict.packed)
         if self._unpacked_bytes > self._most_unpacked:
             self._unpacked, self._unpacked_bytes = {}, 0
         return found
 
-    def add(self, it: Principal, expires: float, trust: Trust, key: Key | None) -> None:
-        names = it.caller, it.client, it.issuer, it.owner
-        fields: _Fields = (*names, it.scopes, it.audiences, it.tenant, it.headers, it.client_key, it.introspected)
+    def add(self, principal: Principal, expires: float, trust: Trust, key: Key | None) -> None:
         # A copy, because the encoder leaves spare room in its result.
-        packed = bytes(memoryview(msgspec.msgpack.encode(fields)))
-        self._cache[token_digest(it.token)] = _Verdict(packed, expires, trust, key)
-        self._unpacked.pop(it.token, None)
+        packed = bytes(memoryview(msgspec.msgpack.encode(replace(principal, basis=None, token=""))))
+        self._cache[token_digest(principal.token)] = _Verdict(packed, expires, trust, key)
+        self._unpacked.pop(principal.token, None)
