@@ -46,9 +46,9 @@ class BatchingStore(Store):
         self._shares_limits = shares_limits
         self._windows = Windows()
         self._calls: deque[Call] = deque()
-        self._crowded = False
+        self._crowded = False  # the last batch had more than one call
         self._tasks: list[asyncio.Task[None]] = []
-        self._remembered: set[int] = set()  # hashes, which take a third of the memory
+        self._remembered: set[int] = set()  # hashes, which take a third of the memory that the names would
         self._remembered_until = 0.0
         self._queued = asyncio.Event()
         # While this is set, calls are answered at once and never queued.
@@ -76,7 +76,7 @@ class BatchingStore(Store):
         if len(references) > BATCH_SIZE:
             return self._admit_in_parts(call)
         if self._outage or len(self._calls) >= QUEUE_SIZE:
-            self._answer_alone([call], self._outage or StoreDown(f"too many calls are waiting for {self._name}"))
+            self._answer_locally([call], self._outage or StoreDown(f"too many calls are waiting for {self._name}"))
             return answer
         if limits and not self._shares_limits and not quotas.among(limits):
             if refusal := self._windows.spend(limits):
@@ -118,7 +118,7 @@ class BatchingStore(Store):
             asyncio.ensure_future(written).add_done_callback(retry_at_the_next_call)
 
     async def put_blob(self, key: bytes, value: bytes, keep_days: int, owner: bytes = b"") -> None:
-        if owner:  # A day more, as Redis keeps a blob by the hour.
+        if owner:  # The owner's record gets a day more, because a blob in Redis outlasts its last day by some hours.
             await self.admit(owner, (), [formats.blob_reference(key, claim=True)], keep_days + 1)
         await self._put_blob(key, value, keep_days)
 
@@ -161,18 +161,19 @@ class BatchingStore(Store):
         return batch
 
     async def _answer(self, batch: Iterable[Call], verdicts: Iterable[Verdict]) -> None:
-        unheard = []
+        unwanted = []
         for call, verdict in zip(batch, verdicts, strict=True):
             if call.answer.done():
-                unheard.append((call.limits, verdict))
+                unwanted.append((call.limits, verdict))
             else:
                 call.answer.set_result(verdict)
-        for limits, verdict in unheard:  # A call whose caller has left is never sent.
+        for limits, verdict in unwanted:  # The caller has left, so its call never reaches the agent.
             await self.refund(limits, verdict)
         if not self.healthy and not self._outage:
             self._note_recovery()
 
-    def _answer_alone(self, calls: Iterable[Call], down: StoreDown) -> None:
+    def _answer_locally(self, calls: Iterable[Call], down: StoreDown) -> None:
+        """This process can enforce a minute's limits by itself. A call that needs a record or a quota fails."""
         for call in calls:
             if call.answer.done():
                 continue
@@ -183,7 +184,7 @@ class BatchingStore(Store):
 
     def _abandon(self, batch: Iterable[Call], down: StoreDown) -> None:
         """Those queued behind a failed batch share its fate, or each batch would wait out the failure in turn."""
-        self._answer_alone([*batch, *self._calls], down)
+        self._answer_locally([*batch, *self._calls], down)
         self._calls.clear()
 
     def _require_open(self) -> None:

@@ -84,14 +84,11 @@ class Database:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
+        self.sql.execute("PRAGMA synchronous = NORMAL")
+        self.sql.execute("PRAGMA temp_store = MEMORY")
         # Digests scatter the writes over the file, so a larger cache and rarer checkpoints halve the system's work.
-        for setting in (
-            "synchronous = NORMAL",
-            "temp_store = MEMORY",
-            "cache_size = -16000",
-            "wal_autocheckpoint = 8000",
-        ):
-            self.sql.execute(f"PRAGMA {setting}")
+        self.sql.execute("PRAGMA cache_size = -16000")
+        self.sql.execute("PRAGMA wal_autocheckpoint = 8000")
 
     def close(self) -> None:
         self.sql.close()
@@ -106,7 +103,7 @@ class Database:
         return self.sql.execute(query, values).fetchone()[0]
 
     def write_rows(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
-        """One statement for all: each step gives up the GIL, and must win it back from a busy event loop."""
+        """One statement, as `executemany` gives up the GIL for each row and must win it back from a busy event loop."""
         if rows:
             row = f"({','.join('?' * len(rows[0]))})"
             self.sql.execute(statement.format(",".join([row] * len(rows))), list(chain.from_iterable(rows)))
@@ -124,6 +121,7 @@ class Database:
         return [refusal or Verdict(next(records), day=today) for refusal in refusals]
 
     def _spend(self, batch: Sequence[Call], windows: Windows, today: int) -> list[Verdict | None]:
+        """Each call's refusal, if any. A call without a quota has spent its minute's limits before it was queued."""
         counts: dict[tuple[object, ...], int] = {}
         spent, refusals = set(), []
         for call in batch:
@@ -154,6 +152,7 @@ class Database:
             self.sql.executemany(statement, [_quota_key(limit, day) for limit in limits])
 
     def _use_records(self, batch: Sequence[Call], today: int) -> list[list[Record | None]]:
+        """Reads all rows at once, applies the calls to them in order, and writes those that changed."""
         digests = [formats.record_digest(reference) for call in batch for reference in call.references]
         query = f"""SELECT digest, owner, replica, stamp, records.last_day, note FROM records
             LEFT JOIN notes USING (digest) WHERE digest IN ({",".join("?" * len(digests))}) AND records.last_day >= ?"""

@@ -25,7 +25,7 @@ NAME_CHARACTERS: Final = 128
 # How the notes that the store itself writes begin.
 BLOB_NOTE: Final = "blob:"
 CALLER_NOTE: Final = "caller:"
-# The owner of what forgotten callers left at the agents. With no record, another caller could claim it.
+# The owner of what forgotten callers left at the agents. Without an owner, another caller could claim it.
 FORGOTTEN: Final = b"(nobody)"
 
 _POSITION: Final = struct.Struct(">QI")

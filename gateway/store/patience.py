@@ -1,4 +1,4 @@
-"""Waiting out a short outage of the store, for work on a reply that is already paid for."""
+"""Waiting out a short outage of the store, rather than lose a reply that the agent has already made."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

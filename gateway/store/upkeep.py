@@ -14,7 +14,7 @@ _ROWS: Final = 1000
 
 
 def _stretches(database: Database, table: str) -> Iterator[tuple[str, list[object]]]:
-    """Conditions that together cover the table, with their values."""
+    """SQL conditions, with their values, that each select up to `_ROWS` rows and together cover the table."""
     key = KEYS[table]
     marks = ",".join("?" for _ in key.split(","))
     start = database.sql.execute(f"SELECT {key} FROM {table} ORDER BY {key} LIMIT 1").fetchone()
@@ -27,7 +27,7 @@ def _stretches(database: Database, table: str) -> Iterator[tuple[str, list[objec
 
 
 def _live(table: str) -> str:
-    """The plus keeps SQLite on the primary key."""
+    """The condition that a row has not expired. The unary plus stops SQLite from using that column to pick an index."""
     today = formats.today()
     return f"+day > {today - formats.USAGE_DAYS}" if table == "usage" else f"+{table}.last_day >= {today}"
 
@@ -88,7 +88,6 @@ def move_tasks(database: Database, source: bytes, target: bytes, ids: Collection
         moved = [row for row in rows if ids is None or row[1] in ids]
         with database.transaction():
             database.write_rows(LIST_TASKS, [(target, *row) for row in moved if target])
-            database.sql.executemany(
-                "DELETE FROM tasks WHERE list = ? AND stamp = ?", [(source, it[0]) for it in moved]
-            )
+            keys = [(source, stamp) for stamp, *_ in moved]
+            database.sql.executemany("DELETE FROM tasks WHERE list = ? AND stamp = ?", keys)
         yield sum(last_day >= formats.today() for *_, last_day in moved)

@@ -22,6 +22,7 @@ from redis.exceptions import ClusterError, NoScriptError, RedisError, ResponseEr
 from gateway.config import redis as settings
 from gateway.store.redis.scripts import Command
 
+# Options in `redis.url` that are ignored: they would send a command twice, or change how replies are read.
 _OVERRULED: Final = ("retry_on_timeout", "retry_on_error", "health_check_interval", "decode_responses")
 
 
@@ -70,18 +71,18 @@ class Client:
         if not commands:
             return []
         replies = await self._send(commands)
-        unrun = {}
+        again = {}
         for index, (command, reply) in enumerate(zip(commands, replies, strict=True)):
             if not isinstance(reply, Exception):
                 continue
             if isinstance(reply, NoScriptError):
-                unrun[index] = Command(("EVAL", command.source, *command.words[2:]), may_fail=command.may_fail)
+                again[index] = Command(("EVAL", command.source, *command.words[2:]), may_fail=command.may_fail)
             elif type(reply) is ClusterError:  # redis-py gave up waiting for a slot that is on the move
-                unrun[index] = command
+                again[index] = command
             elif not (command.may_fail and isinstance(reply, ResponseError)):
                 raise reply
-        if unrun:
-            for index, reply in zip(unrun, await self.execute(list(unrun.values())), strict=True):
+        if again:
+            for index, reply in zip(again, await self.execute(list(again.values())), strict=True):
                 replies[index] = reply
         return replies
 

@@ -36,11 +36,10 @@ class RedisStore(RedisWorker):
 
     async def used(self, limits: Sequence[Limit]) -> list[int]:
         today = formats.today()
-        keys = [(self.keys.limit(limit, today), limit.window == "minute") for limit in limits]
+        keys = [(self.keys.limit(limit, today), limit.window) for limit in limits]
+        commands = [SPENT.command([key]) if window == "minute" else Command(("GET", key)) for key, window in keys]
         try:
-            counts = await self.execute(
-                [SPENT.command([key]) if slides else Command(("GET", key)) for key, slides in keys]
-            )
+            counts = await self.execute(commands)
         except StoreDown:
             if quotas.among(limits):
                 raise
@@ -59,9 +58,8 @@ class RedisStore(RedisWorker):
         total = 0
         async for listed, entries in reads:
             total = total + len(entries) if context else listed
-            found += [(entry.position, entry.id) for entry in entries if entry.position < before][
-                : size + 1 - len(found)
-            ]
+            older = [(entry.position, entry.id) for entry in entries if entry.position < before]
+            found += older[: size + 1 - len(found)]
             if len(found) > size and not context:
                 break
         return formats.task_page(found, total, size, owner, listing, context)
@@ -106,7 +104,8 @@ class RedisStore(RedisWorker):
         async for keys in self._scan(self.keys.names):
             hashes = await self.execute([Command(("HGETALL", key)) for key in keys])
             for key, fields in zip(keys, hashes, strict=True):
-                note, _ = fields.pop(b"note", b""), fields.pop(b"", None)
+                note = fields.pop(b"note", b"")
+                fields.pop(b"", None)  # the hash's own upkeep, which `lua/records.lua` describes
                 for value in fields.values():
                     if value.startswith(owner) and steps.last_day_of(value) >= formats.today():
                         found[key] = steps.read_record([value, note])
@@ -153,9 +152,8 @@ class RedisStore(RedisWorker):
                 text = f"{name} has no append-only file and does not say whether it saves snapshots"
                 risks.append(Risk(text, "make sure that it does, or set `appendonly yes`", certain=False))
             elif not found["save"]:
-                risks.append(
-                    Risk(f"{name} keeps nothing on disk, so a restart loses every record", "set `appendonly yes`")
-                )
+                text = f"{name} keeps nothing on disk, so a restart loses every record"
+                risks.append(Risk(text, "set `appendonly yes`"))
         policy = info.get("maxmemory_policy", "noeviction")
         if policy != "noeviction":
             risks.append(Risk(f"{name} evicts records when it is full ({policy})", "set `maxmemory-policy noeviction`"))

@@ -70,7 +70,7 @@ class RedisWorker(BatchingStore):
             raise
 
     async def execute(self, commands: Sequence[Command]) -> list[Any]:
-        """For all but batches of calls."""
+        """Runs any commands but a batch of calls. Only a few run at once, which bounds the connections."""
         replies = []
         for start in range(0, len(commands), BATCH_SIZE):
             async with self._turns:
@@ -97,7 +97,7 @@ class RedisWorker(BatchingStore):
         except Exception as error:
             down = self._describe(error)
             self._hanging |= isinstance(error, TimeoutError)
-            # Trying a closed port is no wait, so calls go on trying: a restart between two of them then costs none.
+            # A closed port fails at once, so calls may go on trying it, and the first one after a restart succeeds.
             if self._outage or not isinstance(error, exceptions.ConnectionError):
                 self._outage = down
             self._note_failure(down)
@@ -119,7 +119,7 @@ class RedisWorker(BatchingStore):
         return StoreDown(f"Redis failed: {str(error).rstrip('.')}", remedy)
 
     async def _watch(self) -> None:
-        """The heartbeat also follows a planned failover."""
+        """Probes at each tick while Redis is down, and otherwise once a second, to notice a planned failover."""
         for tick in count(1):
             await asyncio.sleep(_TICK_SECONDS)
             self._windows.forget_idle()
