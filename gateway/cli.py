@@ -112,9 +112,9 @@ def demo(once: bool) -> None:
     """Run a gateway, a 0.3 agent, a 1.0 agent and a token issuer on loopback, and show what passes between them."""
     from gateway.app import StartError
     from gateway.demo.running import run
-    from gateway.demo.tour import Wrong
+    from gateway.demo.tour import TourFailed
 
-    with _exit_with(1, StartError, Wrong):
+    with _exit_with(1, StartError, TourFailed):
         run(once=once)
 
 

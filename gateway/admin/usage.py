@@ -30,8 +30,8 @@ class UsageCounter:
     def count(self, call: Call, seconds: float) -> None:
         if trouble := trouble_of(call, seconds):
             self.recent.failures.add(call, trouble, seconds, time.time())
-        client = call.client[:NAME_CHARACTERS] or _stand_in(call)
-        # A probe's GET or a scanner's junk names no version, and must not pass for a 0.3 client.
+        client = call.client[:NAME_CHARACTERS] or _unnamed_client(call)
+        # A probe's GET or a scanner's junk names no version, so it would be counted as a client that speaks 0.3.
         if not (call.binding and call.agent and (call.method or call.caller or client is UNAUTHENTICATED)):
             return
         now, key = int(time.time()), (client, call.agent, call.dialect)
@@ -58,7 +58,7 @@ class UsageCounter:
                 await self._store.add_usage({UsageKey(*key): Usage(*counts) for key, counts in batch.items()})
 
 
-def _stand_in(call: Call) -> str:
+def _unnamed_client(call: Call) -> str:
     if call.caller:
         return UNNAMED
     return UNAUTHENTICATED if call.error and call.error.problem is Problem.UNAUTHENTICATED else ANONYMOUS

@@ -23,7 +23,8 @@ def _fingerprints(paths: Iterable[Path]) -> dict[Path, bytes]:
 def _report(loaded: Loaded) -> None:
     for name, problem in loaded.config.held_back.items():
         outcome = "keeps its last good entry" if name in loaded.config.agents else "is not served"
-        logger.error("%s is held back, and %s: %s", name, outcome if "/" not in name else "other files apply", problem)
+        is_file = "/" in name
+        logger.error("%s is held back, and %s: %s", name, "other files apply" if is_file else outcome, problem)
     for warning in loaded.warnings:
         logger.warning("this cannot work as it is written: %s", warning)
 
@@ -59,7 +60,7 @@ class ConfigFile:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asked.wait(), _POLL_SECONDS)
             now = await asyncio.to_thread(_fingerprints, list(self._seen))
-            if asked.is_set() or self._seen != now == last:
+            if asked.is_set() or (now != self._seen and now == last):
                 asked.clear()
                 await self._reload(gateway)
             last = now

@@ -14,7 +14,7 @@ from gateway.commands.reloading import ConfigFile
 from gateway.config.schema import Config
 
 
-def tune_process() -> None:
+def _tune_process() -> None:
     with contextlib.suppress(ValueError, OSError):  # each stream takes two descriptors
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -34,7 +34,7 @@ def serve(config: Config, file: ConfigFile | None) -> None:
         for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
             loop.add_signal_handler(number, event.set)
         async with Gateway(config, stateless=file is None) as gateway:
-            tune_process()
+            _tune_process()
             chores = [asyncio.create_task(file.follow(gateway, hangup))] if file else []
             await stop.wait()
             stop.clear()

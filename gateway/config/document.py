@@ -3,7 +3,7 @@
 Every scalar stays text, so that `1.0`, `no` and `010` mean what the schema says and not what YAML 1.1 guesses.
 Only a hook's `with` has no schema, so there unquoted numbers and booleans are read as such.
 
-Values are built from the parser's events, since libyaml's composer would hold the interpreter for a whole file.
+Values are built from the parser's events, since libyaml's composer would block other threads for a whole file.
 """
 
 import re
@@ -14,7 +14,8 @@ import yaml
 
 Location = tuple[str | int, ...]
 
-# The last two choices are other tools' spellings, which must not pass as text: a secret would then be guessable.
+# The last two choices match a malformed `${` and a bare `$NAME`. Both are refused: taken as text, a secret would be
+# nothing but its variable's name.
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\}|\$\{|^\$[A-Z_][A-Z0-9_]*$")
 _SPELLING = "write a variable as ${NAME} or ${NAME:-default}, with none inside another; $${ is a literal ${"
 _NUMBER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})(?P<fraction>(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
@@ -24,6 +25,11 @@ _MAX_DEPTH = 20
 _MAX_VALUES = 1_000_000
 _MERGE = "takes a section; write * before an anchor's name, as in *common"
 _TOO_MUCH = "it nests or repeats itself too much"
+
+
+def section(value: Any) -> dict[str, Any]:
+    """A value that is not yet validated, as a mapping: empty if it is anything else."""
+    return value if isinstance(value, dict) else {}
 
 
 class Finding(NamedTuple):
@@ -79,7 +85,7 @@ def _is_hook_option(location: Location) -> bool:
 
 
 class Document:
-    """Raises `yaml.YAMLError` for text that is not YAML; lesser faults go to `findings` or `ignored`.
+    """Raises `yaml.YAMLError` for text that is not YAML; other faults go to `findings`, warnings to `ignored`.
 
     Locations begin with `root`. `stand_in` gives the value for a variable that is not set, which is else a fault.
     """

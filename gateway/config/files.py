@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from gateway.config import standins
-from gateway.config.document import Document, Location
-from gateway.config.rules import section
+from gateway.config.document import Document, Location, section
 from gateway.config.values import Source
 
 
@@ -22,9 +21,8 @@ class Problem(NamedTuple):
     text: str
 
     def __str__(self) -> str:
-        return ": ".join(
-            filter(None, (f"{self.file}:{self.line}" if self.line else str(self.file), self.key, self.text))
-        )
+        place = f"{self.file}:{self.line}" if self.line else str(self.file)
+        return ": ".join(filter(None, (place, self.key, self.text)))
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:
@@ -73,8 +71,8 @@ class YamlFile:
         self._findings: dict[str | int | None, list[Problem]] = defaultdict(list)
         for location, fault, line in document.findings:
             agent = location[1] if location[:1] == ("agents",) and len(location) > 1 else None
-            self._findings[agent].append(self.problem(location, fault)._replace(line=line))
-        self.warnings = [self.problem(it.location, it.text)._replace(line=it.line) for it in document.ignored]
+            self._findings[agent].append(self.problem(location, fault, line))
+        self.warnings = [self.problem(*it) for it in document.ignored]
 
     def findings(self, agent: str | None) -> list[Problem]:
         """What was wrong as it was read: in one agent's entry, or for None in the rest."""
@@ -83,6 +81,6 @@ class YamlFile:
     def has(self, location: Location) -> bool:
         return location in self._document.lines
 
-    def problem(self, location: Location, text: str) -> Problem:
+    def problem(self, location: Location, text: str, line: int = 0) -> Problem:
         key = ".".join(map(str, location[len(self._root) :])) or "the file"
-        return Problem(self.path, self._document.line(location), key if key.isprintable() else ascii(key), text)
+        return Problem(self.path, line or self._document.line(location), key if key.isprintable() else ascii(key), text)

@@ -14,10 +14,9 @@ from typing import Any
 
 from gateway.config import rules
 from gateway.config.agent import WILDCARD, Agent, AgentId
-from gateway.config.document import Location
+from gateway.config.document import Location, section
 from gateway.config.files import ConfigError as ConfigError
 from gateway.config.files import Problem, YamlFile, in_order, unreadable
-from gateway.config.rules import section
 from gateway.config.schema import Config
 from gateway.config.validation import Fault, validate
 from gateway.config.values import Section, Source, list_folder
@@ -77,9 +76,10 @@ class _Load:
         self._first = last is None
         self._last_entries, self._last_files = (last.entries, last.files) if last else ({}, {})
         self._files: dict[Path, YamlFile] = {}
-        self._unread: dict[Path, Problem] = {}
+        self._unread: dict[Path, Problem] = {}  # the files of `agents_dir` that are unusable as a whole
+        self._written_in: dict[str, list[YamlFile]] = defaultdict(list)  # by agent id
         self._entries: dict[str, _Entry] = {}
-        self._held: dict[str, list[Problem]] = defaultdict(list)
+        self._held: dict[str, list[Problem]] = defaultdict(list)  # by agent id or file name
         self._main = self._files[path] = self._read(path, ())
         self._raw = section(self._main.value)
 
@@ -91,17 +91,16 @@ class _Load:
         if isinstance(folder := raw.get("agents_dir"), str):
             fatal += self._read_folder(self._source.folder / os.path.expanduser(folder))
 
-        claims: dict[str, list[YamlFile]] = defaultdict(list)
         for file in self._files.values():
             for name in file.agents:
-                claims[name].append(file)
-        for name, files in claims.items():
+                self._written_in[name].append(file)
+        for name, files in self._written_in.items():
             if owner := self._owner(name, files):
                 self._build(name, owner)
-        self._keep_last_entries(claims)
-        # Before anything is served, refusing the main file costs no caller anything and stops a bad roll-out.
+        self._keep_last_entries()
+        # At a start no caller depends on this process yet, so any problem in the main file stops the roll-out.
         refused = self._first and any(it.file == main.path for held in self._held.values() for it in held)
-        self._guard_wildcard(claims)
+        self._guard_wildcard()
 
         problems = [problem for problems in self._held.values() for problem in problems]
         if config is None or fatal or refused:
@@ -166,6 +165,7 @@ class _Load:
         return self._files[winner] if winner in paths else None
 
     def _build(self, name: str, file: YamlFile) -> None:
+        """Adds the agent, or holds it back. The last load's is reused if neither its keys nor its files changed."""
         raw = self._with_defaults(file.agents[name])
         written, last = repr(raw), self._last_entries.get(name)
         faults: list[Fault] = []
@@ -194,12 +194,13 @@ class _Load:
             return self._main.problem(("defaults", *location[2:]), text)
         return file.problem(location, text)
 
-    def _keep_last_entries(self, claims: Mapping[str, list[YamlFile]]) -> None:
+    def _keep_last_entries(self) -> None:
+        """An agent that is held back, or whose file is unusable, goes on with the entry of the last load."""
         # An entry that is indented too far becomes a key of another, which must not count as its removal.
         misplaced = {
             (file.path, key): self._held[name][0]
-            for name in self._held.keys() & claims.keys()
-            for file in claims[name]
+            for name in self._held.keys() & self._written_in.keys()
+            for file in self._written_in[name]
             for key in section(file.agents[name]).keys() - Agent.model_fields.keys()
         }
         for name, last in self._last_entries.items():
@@ -209,18 +210,19 @@ class _Load:
                 if name in self._held:
                     self._entries[name] = last
 
-    def _guard_wildcard(self, claims: Mapping[str, list[YamlFile]]) -> None:
+    def _guard_wildcard(self) -> None:
         """`"*"` does not begin to serve while it might reach an absent agent's upstream, under other rules."""
         wildcard = self._entries.get(WILDCARD)
         if wildcard and WILDCARD not in self._last_entries:
             known = {entry.path for entry in self._last_entries.values()}
             unknown = [problem for path, problem in self._unread.items() if path not in known]
-            if waits_for := [*unknown, *self._absent_at(_host(wildcard.agent.url), claims)]:
+            if waits_for := [*unknown, *self._absent_at(_host(wildcard.agent.url))]:
                 self._held[WILDCARD] += waits_for
                 del self._entries[WILDCARD]
 
-    def _absent_at(self, host: str | None, claims: Mapping[str, list[YamlFile]]) -> Iterator[Problem]:
-        for name in claims.keys() - self._entries.keys():
-            urls = (section(self._with_defaults(file.agents[name])).get("url") for file in claims[name])
+    def _absent_at(self, host: str | None) -> Iterator[Problem]:
+        """The problems of the agents that are not served, and whose upstream may be at `host`."""
+        for name in self._written_in.keys() - self._entries.keys():
+            urls = (section(self._with_defaults(file.agents[name])).get("url") for file in self._written_in[name])
             if any(_host(url) in (None, host) for url in urls):
                 yield from self._held[name]

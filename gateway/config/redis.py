@@ -6,13 +6,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from gateway.config.values import (
-    Listen,
-    Seconds,
-    Secret,
-    Section,
-    matching,
-)
+from gateway.config.values import Listen, Seconds, Secret, Section, matching
 
 # The password may be written as it is, unescaped: it ends at the first "@" that an address follows.
 _URL: Final = re.compile(

@@ -1,6 +1,6 @@
 """Rules that span sections.
 
-Those that a configuration must keep read the raw values, so that they are reported beside any other problem.
+`gateway_faults` and `agent_faults` read the raw values, so that they are reported even when validation fails too.
 `never_matching` finds what can be served but cannot do what its author meant.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from gateway.config.agent import WILDCARD, Agent
 from gateway.config.auth import API_KEY_ISSUER, Auth
-from gateway.config.document import Location
+from gateway.config.document import Location, section
 from gateway.config.schema import Config
 from gateway.config.standins import is_unknown, may_hold
 from gateway.config.validation import Fault, unknown_key
@@ -19,20 +19,12 @@ from gateway.config.validation import Fault, unknown_key
 _TRUE = frozenset({"true", "yes", "on", "1", "y", "t"})
 _ONLY_WITH_CALLERS = ("scopes", "method_scopes", "audience", "allow")
 _EXTRAS = {"grpc": ("grpc", "grpc_health", "grpc_reflection", "a2a")}
+_NEEDS_GRPC = "needs an extra; install a2a-gateway[grpc], or remove this"
 _ANONYMOUS = "anonymous callers cannot be told apart; remove this, or configure `auth.issuers` or `auth.api_keys`"
-
-
-def section(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def has_extra(extra: str) -> bool:
     return all(map(find_spec, _EXTRAS[extra]))
-
-
-def _without_extra(extra: str, location: Location) -> Iterator[Fault]:
-    if not has_extra(extra):
-        yield location, f"needs an extra; install a2a-gateway[{extra}], or remove this"
 
 
 def gateway_faults(raw: dict[str, Any], *, extras: bool) -> Iterator[Fault]:
@@ -49,8 +41,8 @@ def gateway_faults(raw: dict[str, Any], *, extras: bool) -> Iterator[Fault]:
                 yield here, f"is also `{'.'.join(map(str, first))}`; give the {owner} listener a port of its own"
     for key in section(raw.get("defaults")).keys() - Agent.model_fields.keys():
         yield ("defaults", key), unknown_key(key, list(Agent.model_fields))
-    if extras and "grpc" in raw:
-        yield from _without_extra("grpc", ("grpc",))
+    if extras and "grpc" in raw and not has_extra("grpc"):
+        yield ("grpc",), _NEEDS_GRPC
 
 
 def _default_agent_faults(default: Any, ids: list[str]) -> Iterator[Fault]:
@@ -61,9 +53,10 @@ def _default_agent_faults(default: Any, ids: list[str]) -> Iterator[Fault]:
 def agent_faults(name: str, agent: dict[str, Any], auth: dict[str, Any], *, extras: bool) -> Iterator[Fault]:
     here, url = ("agents", name), agent.get("url")
     if isinstance(url, str):
-        if name == WILDCARD and "{id}" not in url.split("/", 3)[-1].partition("?")[0] and not is_unknown(url):
+        origin, path = "/".join(url.split("/")[:3]), url.split("/", 3)[-1].partition("?")[0]
+        if name == WILDCARD and "{id}" not in path and not is_unknown(url):
             yield (*here, "url"), "put {id} in the path, where the agent's id belongs"
-        if "{id}" in (url if name != WILDCARD else "/".join(url.split("/")[:3])) and not is_unknown(url):
+        if "{id}" in (origin if name == WILDCARD else url) and not is_unknown(url):
             yield (*here, "url"), '{id} belongs only in the path of the agent named "*"'
         if "/.well-known/agent" in url:
             yield (*here, "url"), "is the card's address; write the agent's endpoint here, and this under `card.url`"
@@ -77,8 +70,8 @@ def agent_faults(name: str, agent: dict[str, Any], auth: dict[str, Any], *, extr
         yield (*here, "scopes"), "is required; list the scopes that a caller needs, or write [] to admit any"
     if section(agent.get("credentials")).get("type") in ("on_behalf_of", "token_exchange") and not auth.get("issuers"):
         yield (*here, "credentials"), "trades the caller's token, so it needs `auth.issuers`"
-    if extras and str(agent.get("binding")).lower() == "grpc":
-        yield from _without_extra("grpc", (*here, "binding"))
+    if extras and str(agent.get("binding")).lower() == "grpc" and not has_extra("grpc"):
+        yield (*here, "binding"), _NEEDS_GRPC
 
 
 def never_matching(config: Config) -> Iterator[Fault]:

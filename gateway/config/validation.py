@@ -37,6 +37,7 @@ _REMEDIES = {
 
 
 def validate(model: type[_Model], raw: Any, source: Source) -> tuple[_Model | None, list[Fault]]:
+    """Without `source.secrets`, a value that is not known takes each stand-in in turn, until its key accepts one."""
     built, errors = _attempt(model, raw, source)
     if not source.secrets:
         unknown = {at: seed for at, error in errors if _is_unknown(seed := _value_at(raw, at), error)}
@@ -100,6 +101,7 @@ def unknown_key(key: str, known: list[str]) -> str:
 
 
 def _keys_at(place: list[str]) -> list[str]:
+    """The keys of the section at `place`, a path as pydantic gives it: with agents' ids and credentials' types."""
     models: list[type[BaseModel]] = [Config]
     for step in place[:1] + place[2:] if place[:1] == ["agents"] else place:
         tagged = [it for it in models if (tag := it.model_fields.get("type")) and step in get_args(tag.annotation)]

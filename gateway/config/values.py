@@ -36,7 +36,7 @@ def list_folder(folder: Path) -> list[Path]:
 
 
 def fingerprint(path: Path) -> bytes:
-    """By content and unresolved path, since a ConfigMap swaps a symlink. Empty for what cannot be read."""
+    """A hash of the content, since a ConfigMap changes by swapping a symlink. Empty for what cannot be read."""
     try:
         return hashlib.sha256(repr(list_folder(path)).encode() if path.is_dir() else path.read_bytes()).digest()
     except (OSError, ValueError):
@@ -47,7 +47,8 @@ def fingerprint(path: Path) -> bytes:
 class Source:
     """Where values come from: the folder for their relative paths, and the files that they name.
 
-    `seen` may be shared by the sources of one load. Without `secrets`, no named file is opened.
+    `files` has the fingerprints of the files that this source's values name. `seen` has those of the whole load, and
+    is shared by its sources. Without `secrets`, no named file is opened.
     """
 
     folder: Path = field(default_factory=Path)
@@ -63,12 +64,16 @@ class Source:
 
 
 class UnreadSecret(ValueError):
-    """A secret is in a file, and its source is without `secrets`."""
+    """A secret is in a file, which this load may not open."""
+
+
+def _source(info: ValidationInfo) -> Source:
+    return info.context or Source()
 
 
 def reads_files(info: ValidationInfo) -> bool:
     """A validator that opens a `File` must ask this first."""
-    return (info.context or Source()).secrets
+    return _source(info).secrets
 
 
 class Address(NamedTuple):
@@ -126,14 +131,14 @@ def _origin(value: str) -> str:
 
 
 def _path(value: Path, info: ValidationInfo) -> Path:
-    return (info.context or Source()).folder / os.path.expanduser(value)
+    return _source(info).folder / os.path.expanduser(value)
 
 
 def _file(value: Path, info: ValidationInfo) -> Path:
     path = _path(value, info)
     if not reads_files(info):
         return path
-    (info.context or Source()).note(path)
+    _source(info).note(path)
     try:
         path.open("rb").close()
     except OSError as error:
@@ -159,7 +164,7 @@ def _proxy(value: SecretStr) -> SecretStr:
 
 
 def _size(value: str) -> int:
-    """Kubernetes writes `64Mi`."""
+    """Also takes `64Mi`, as Kubernetes writes it."""
     return int(TypeAdapter(ByteSize).validate_python(re.sub(r"i$", "iB", value)))
 
 
@@ -177,17 +182,14 @@ def text_as(convert: Callable[[str], Any]) -> BeforeValidator:
     return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
 
 
-def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
-    return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
-
-
 _TEXT = {"type": "string"}
+_ONE_OR_MANY = WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]})
 _FROM_FILE = {"type": "object", "properties": {"file": _TEXT}, "required": ["file"], "additionalProperties": False}
 
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Text], text_as(lambda one: [one]), _one_or_many(_TEXT)]
+Texts = Annotated[list[Text], text_as(lambda one: [one]), _ONE_OR_MANY]
 Scope = Annotated[str, matching(r"[!#-\[\]-~]+", "a scope has no spaces or quotes; list each one apart")]
-Scopes = Annotated[list[Scope], text_as(lambda words: words.replace(",", " ").split()), _one_or_many(_TEXT)]
+Scopes = Annotated[list[Scope], text_as(lambda words: words.replace(",", " ").split()), _ONE_OR_MANY]
 Listen = Annotated[Address, PlainValidator(parse_address), WithJsonSchema(_TEXT)]
 Url = Annotated[str, AfterValidator(_url)]
 SecureUrl = Annotated[Url, AfterValidator(_secure)]

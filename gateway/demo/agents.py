@@ -22,7 +22,18 @@ class Seen:
     request: Json
     responses: list[Json] = field(default_factory=list)
 
-    def respond(self, **body: Json) -> str:
+    def reply(self, **body: Json) -> web.Response:
+        return web.json_response(text=self._record(body))
+
+    async def stream(self, request: web.Request, events: list[Json]) -> web.StreamResponse:
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        for index, event in enumerate(events):
+            await asyncio.sleep(PAUSE_SECONDS if index else 0)
+            await stream.write(f"data: {self._record({'result': event})}\n\n".encode())
+        return stream
+
+    def _record(self, body: Json) -> str:
         self.responses.append({"jsonrpc": "2.0", "id": self.request["id"], **body})
         return json.dumps(self.responses[-1])
 
@@ -59,13 +70,8 @@ class Agent:
         number = self.calls = self.calls + 1
         if call["method"] not in (spelling.send, spelling.stream):
             message = f"This agent knows only {spelling.send} and {spelling.stream}."
-            return web.json_response(text=seen.respond(error={"code": -32601, "message": message}))
+            return seen.reply(error={"code": -32601, "message": message})
         answer = self.answer(" ".join(part.get("text", "") for part in call["params"]["message"]["parts"]))
         if call["method"] == spelling.send:
-            return web.json_response(text=seen.respond(result=spelling.reply(number, answer)))
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await stream.prepare(request)
-        for index, event in enumerate(spelling.events(number, answer)):
-            await asyncio.sleep(PAUSE_SECONDS if index else 0)
-            await stream.write(f"data: {seen.respond(result=event)}\n\n".encode())
-        return stream
+            return seen.reply(result=spelling.reply(number, answer))
+        return await seen.stream(request, spelling.events(number, answer))

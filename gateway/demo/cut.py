@@ -21,19 +21,14 @@ class CutTask:
         call = await request.json()
         self.calls.append(seen := Seen(request.headers, call))
         if call["method"] == "GetTask":
-            return web.json_response(text=seen.respond(result=_task("COMPLETED", *CHUNKS)))
-        sending = call["method"] == "SendStreamingMessage"
-        if sending:
-            events = [{"task": _task("WORKING")}, {"artifactUpdate": {"artifact": _artifact(CHUNKS[0])}}]
-        else:
+            return seen.reply(result=_task("COMPLETED", *CHUNKS))
+        if call["method"] == "SubscribeToTask":
             completed = {"status": {"state": "TASK_STATE_COMPLETED"}}
-            events = [{"task": _task("WORKING", *CHUNKS)}, {"statusUpdate": completed}]
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await stream.prepare(request)
-        for event in events:
-            await stream.write(f"data: {seen.respond(result=event)}\n\n".encode())
-            await asyncio.sleep(PAUSE_SECONDS)
-        if sending and request.transport:
+            return await seen.stream(request, [{"task": _task("WORKING", *CHUNKS)}, {"statusUpdate": completed}])
+        first_chunk = {"artifactUpdate": {"artifact": _artifact(CHUNKS[0])}}
+        stream = await seen.stream(request, [{"task": _task("WORKING")}, first_chunk])
+        await asyncio.sleep(PAUSE_SECONDS)
+        if request.transport:
             request.transport.close()
         return stream
 

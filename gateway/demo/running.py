@@ -18,7 +18,7 @@ from gateway.demo.traffic import keep_calling
 
 
 def run(*, once: bool) -> None:
-    """Raises `Wrong` if the tour does not go as it should."""
+    """Raises `TourFailed` if the tour does not go as it should."""
     uvloop.run(_run(once))
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 import click
 
@@ -22,18 +22,18 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _PIECE = re.compile(r"[^,]{0,64}(?:, ?|$)|[^, ]*[, ]?")
 
 
-class Wrong(Exception):
+class TourFailed(Exception):
     """The gateway did not do what the tour says."""
 
 
 async def tour(stage: Stage) -> None:
-    """Raises `Wrong`."""
+    """Raises `TourFailed`."""
     click.echo(
         f"A gateway stands before two agents: `{stage.v0_3.id}` speaks only A2A 0.3, and `{stage.v1_0.id}` only 1.0."
     )
     click.echo('Below is what crossed the wire on each side of it, less each body\'s "jsonrpc" and "id".')
     scenes = [(V0_3, stage.v1_0), (V1_0, stage.v0_3)]
-    for number, (streamed, (caller, agent)) in enumerate(((it, scene) for it in (False, True) for scene in scenes), 1):
+    for number, (streamed, (caller, agent)) in enumerate(product((False, True), scenes), 1):
         verb = "streams from" if streamed else "sends to"
         _title(f"{number}. A {caller.version} caller {verb} the {agent.spelling.version} agent")
         await _translated(stage, caller, agent, f"m{number}", streamed)
@@ -124,7 +124,7 @@ def _refusal(reply: Reply, caller: Spelling, header: str, status: int) -> None:
 def _expect(what: str, got: object, wanted: object, reply: Reply | None = None) -> None:
     if got != wanted:
         said = f"\n  the gateway said: HTTP {reply.status} {reply.responses}" if reply else ""
-        raise Wrong(f"\nThe demo went wrong in {what}.\n  wanted: {wanted}\n  got:    {got}{said}")
+        raise TourFailed(f"\nThe demo went wrong in {what}.\n  wanted: {wanted}\n  got:    {got}{said}")
 
 
 def _title(text: str) -> None:

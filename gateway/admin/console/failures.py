@@ -3,11 +3,13 @@
 As in the log, an error's `message` is never kept: it may quote a token or a message's content.
 """
 
+import asyncio
 from collections import defaultdict, deque
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from gateway.admin.console.health import Trouble
+from gateway.protocol import jsontext
 from gateway.telemetry.call import MAX_VALUE, Call
 
 PER_REASON = 200
@@ -43,5 +45,7 @@ class Failures:
             failure.code, failure.fault, failure.remedy = error.code, error.fault, error.remedy
         self._by_reason[trouble.reason].append(failure)
 
-    def all(self) -> list[Failure]:
-        return [failure for failures in self._by_reason.values() for failure in failures]
+    async def document(self) -> bytes:
+        kept = [failure for failures in self._by_reason.values() for failure in failures]
+        facts = {"per_reason": PER_REASON, "failures": kept}
+        return await asyncio.to_thread(lambda: jsontext.write(to_builtins(facts)))

@@ -8,13 +8,13 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aiohttp import web
 
-from gateway.admin.console import clients, documents, translation
+from gateway.admin.console import clients, overview, translation
 from gateway.admin.console.guesses import Guesses, TooManyGuesses
 from gateway.admin.console.recent import Recent
 from gateway.config.values import Address, is_loopback
@@ -46,8 +46,8 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::[0-9]+)?")
 _UPLOAD_SECONDS = 10
 _MAX_TRANSLATIONS = 8
 # A document is served again for this many times as long as it took to make, so that viewers take little from calls.
-_REST = 20
-_MAX_REST_SECONDS = 3
+_CACHE_FACTOR = 20
+_MAX_CACHE_SECONDS = 3
 
 OpenCalls = Callable[[], Iterable[Call]]
 
@@ -86,7 +86,7 @@ class Console:
             elif method == "POST":
                 body, content_type = await self._translate(request), JSON
             else:
-                body, content_type = await self._shared(path, lambda: self._document(path, core, open_calls)), JSON
+                body, content_type = await self._cached(path, core, open_calls), JSON
         except _Refusal as refusal:
             response = web.Response(text=f"{refusal}\n", status=refusal.status, headers=_HEADERS | refusal.headers)
             if request.body_exists:  # it may be unread, or unreadable
@@ -120,20 +120,20 @@ class Console:
 
     async def _document(self, path: str, core: Core, open_calls: OpenCalls) -> bytes:
         if path == "/api/overview":
-            return await documents.overview(core, self._recent, open_calls(), self._started)
+            return await overview.document(core, self._recent, open_calls(), self._started)
         if path == "/api/failures":
-            return await documents.failures(self._recent)
+            return await self._recent.failures.document()
         try:
             return await clients.document(core)
         except StoreDown:
             raise _Refusal(503, "The store is down, so the usage records cannot be read.") from None
 
-    async def _shared(self, path: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def _cached(self, path: str, core: Core, open_calls: OpenCalls) -> bytes:
         async def make_and_keep() -> bytes:
             began = time.monotonic()
-            document = self._documents[path] = await make()
-            rest = min(_REST * (time.monotonic() - began), _MAX_REST_SECONDS)
-            asyncio.get_running_loop().call_later(rest, self._documents.pop, path, None)
+            document = self._documents[path] = await self._document(path, core, open_calls)
+            seconds = min(_CACHE_FACTOR * (time.monotonic() - began), _MAX_CACHE_SECONDS)
+            asyncio.get_running_loop().call_later(seconds, self._documents.pop, path, None)
             return document
 
         return self._documents.get(path) or await self._making.join(path, make_and_keep)

@@ -29,7 +29,7 @@ class Trouble(NamedTuple):
 
 
 def trouble_of(call: Call, seconds: float) -> Trouble | None:
-    """None for a call that went well, be it a stream that its caller left."""
+    """None for a call that went well. A stream that its caller left while the agent was answering is one."""
     if error := call.error:
         reason, cause = error.problem.name, error.cause[:_MAX_CAUSE]
         if call.outcome in FAILURES:

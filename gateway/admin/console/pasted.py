@@ -32,7 +32,7 @@ class Pasted(NamedTuple):
 def read(pasted: bytes) -> Pasted:
     """Raises `Untranslatable`."""
     try:
-        text = pasted.decode().replace("\ufeff", " ", pasted.startswith("\ufeff".encode()))
+        text = re.sub("^\ufeff", " ", pasted.decode())  # a space for a byte order mark, so that columns stay right
     except UnicodeDecodeError as error:
         raise Untranslatable("The text is not valid UTF-8.", pasted[: error.start].decode()) from None
     if not text.strip():

@@ -103,7 +103,9 @@ class _Translator:
         try:
             return self._stream(values) if len(values) > 1 else self._one(values[0])
         except Unreadable as error:
-            raise Untranslatable(f"{error.describe('The text').replace('The text.', '', 1)}.") from None
+            in_field = error.path and not error.path[0].startswith("[")  # as opposed to an index in a list
+            root = error.path.pop(0) if in_field else "The text"
+            raise Untranslatable(f"{error.describe(root)}.") from None
         except GatewayError as error:
             raise Untranslatable(error.message) from None
 

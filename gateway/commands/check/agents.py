@@ -17,6 +17,8 @@ from gateway.upstream.replicas import Replica, Replicas
 from gateway.upstream.upstream import Upstream
 
 _ANY_ID = "a2a-gateway-check"
+_CHECK_DNS = "Check the agent's `url`, and DNS."
+_SET_CARD_URL = "Calls need none, as `version` is pinned. For callers that do, set `card.url`."
 _REACH_AGENT = "Check the agent's `url`, that it is running, and that the gateway may connect to it (`proxy_url`)."
 
 
@@ -24,14 +26,14 @@ async def try_agent(trial: Trial, agent: Agent) -> list[Row]:
     part, replicas = f"agent {agent.name}", agent.upstream.replicas
 
     async def resolve() -> list[Finding]:
-        missing = Finding("FAIL", f"{agent.upstream.url.host} has no address", "Check the agent's `url`, and DNS.")
+        missing = Finding("FAIL", f"{agent.upstream.url.host} has no address", _CHECK_DNS)
         return [] if await replicas.pick() else [missing]
 
     async def ask(replica: Replica) -> list[Row]:
         found = await trial.bounded(lambda: _try_replica(agent, replica, trial.http), _REACH_AGENT)
         return [(f"{part} at {replica.origin}" if replica.tag else part, it) for it in found]
 
-    rows = [(part, it) for it in await trial.bounded(resolve, "Check the agent's `url`, and DNS.")]
+    rows = [(part, it) for it in await trial.bounded(resolve, _CHECK_DNS)]
     *each, credential = await asyncio.gather(*map(ask, replicas.all), try_credential(trial, agent))
     rows += [row for some in each for row in some]
     if len(versions := sorted({it.version for _, it in rows} - {""})) > 1:
@@ -65,8 +67,7 @@ async def _try_replica(agent: Agent, replica: Replica, http: Client) -> list[Fin
             return await _try_grpc(upstream, replica, agent.name, card) or [_judge_card(agent, card)]
     except GatewayError as error:
         if agent.config.binding == "grpc" and agent.config.version != "auto" and not agent.config.card.url:
-            remedy = "Calls need none, as `version` is pinned. For callers that do, set `card.url`."
-            cardless = Finding("partly", "the server answers over gRPC, and has no card", remedy)
+            cardless = Finding("partly", "the server answers over gRPC, and has no card", _SET_CARD_URL)
             return await _try_grpc(upstream, replica, agent.name, None) or [cardless]
         if not wildcard or replica.condition.rests_until:
             return [_judge_error(agent, error)]
@@ -103,7 +104,7 @@ def _judge_error(agent: Agent, error: GatewayError) -> Finding:
         text = f"the server answers, but has no card at {error.cause}"
         if agent.config.version == "auto":
             return Finding("FAIL", text, error.remedy)
-        return Finding("partly", text, "Calls need none, as `version` is pinned. For callers that do, set `card.url`.")
+        return Finding("partly", text, _SET_CARD_URL)
     if error.problem is Problem.CREDENTIAL_FAILED and agent.config.credentials.type == "none":
         return Finding("FAIL", "its card needs credentials", "Give the agent `credentials`.")
     if error.problem is Problem.CREDENTIAL_FAILED:

@@ -24,15 +24,15 @@ async def try_issuers(trial: Trial) -> list[Row]:
     introspecting = {entry.issuer for entry in trial.config.auth.issuers if entry.introspection}
     rows = []
     for name, problem in problems.items():
-        works = Finding("ok", f"{name} {'answers introspection' if name in introspecting else 'serves its keys'}")
-        rows.append(
-            ("issuer", Finding("FAIL", f"{name}: {problem.cause}", sentence(problem.remedy)) if problem else works)
-        )
+        if problem:
+            rows.append(("issuer", Finding("FAIL", f"{name}: {problem.cause}", sentence(problem.remedy))))
+        else:
+            works = "answers introspection" if name in introspecting else "serves its keys"
+            rows.append(("issuer", Finding("ok", f"{name} {works}")))
     return rows
 
 
 async def try_credential(trial: Trial, agent: Agent) -> list[Row]:
-    """Agents that share a client ask its token endpoint once."""
     if agent.config.credentials.type == "none":
         return []
     key = agent.config.credentials, agent.upstream.proxy
@@ -47,16 +47,15 @@ async def _try_credential(agent: Agent) -> list[Finding]:
     try:
         await agent.credential.check()
     except GatewayError as error:
-        return [Finding("FAIL", error.cause, sentence(error.remedy) if error.remedy else "")]
+        return [Finding("FAIL", error.cause, sentence(error.remedy))]
     if isinstance(agent.credential, VendorCredential):
-        return [Finding("partly", f"{config.type}: credentials are found; only the agent can judge their permissions")]
-    if not isinstance(config, OAuthClient):
-        why = (
-            "it is each caller's own token" if personal else "only the agent can judge it, on a guarded card or a call"
-        )
-        return [Finding("partly", f"{config.type}: {why}")]
-    if personal:
-        return [
-            Finding("partly", f"{config.type}: the token endpoint accepts the client; a trade needs a user's token")
-        ]
-    return [Finding("ok", f"{config.type}: the token endpoint issues a token")]
+        why = "credentials are found; only the agent can judge their permissions"
+    elif config.type == "passthrough":
+        why = "it is each caller's own token"
+    elif not isinstance(config, OAuthClient):
+        why = "only the agent can judge it, on a guarded card or a call"
+    elif personal:
+        why = "the token endpoint accepts the client; a trade needs a user's token"
+    else:
+        return [Finding("ok", f"{config.type}: the token endpoint issues a token")]
+    return [Finding("partly", f"{config.type}: {why}")]

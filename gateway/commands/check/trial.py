@@ -24,9 +24,10 @@ class Trial:
     def __init__(self, config: Config, http: Client, seconds: float) -> None:
         self.config, self.http, self.seconds = config, http, seconds
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self.credentials: dict[Hashable, asyncio.Task[list[Finding]]] = {}
+        self.credentials: dict[Hashable, asyncio.Task[list[Finding]]] = {}  # each is tried once, for all its agents
 
     async def bounded(self, attempt: Callable[[], Awaitable[list[Finding]]], remedy: str) -> list[Finding]:
+        """`remedy` is for an attempt that takes too long. Its time begins when it gets its turn."""
         try:
             async with self._turns, asyncio.timeout(self.seconds):
                 return await attempt()
@@ -35,4 +36,4 @@ class Trial:
 
 
 def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    return text and f"{text[:1].upper()}{text[1:].rstrip('.')}."

@@ -1,6 +1,6 @@
 // The table of agents, those in trouble first, and the entries that a wrong file holds back.
 
-import { byId, counted, few, fill, foreign, h, inWords, number, percent, prose, say, sized, tag } from "./elements.js";
+import { byId, byName, counted, few, fill, foreign, h, inWords, number, percent, prose, say, sized, tag } from "./elements.js";
 import { allowance, fullest, gauge } from "./limits.js";
 import { Table } from "./table.js";
 import { ago } from "./times.js";
@@ -9,7 +9,6 @@ const TREND_BARS = 20;
 const HEALTH = { idle: "No calls", up: "Up", degraded: "Degraded", failing: "Failing", down: "Down" };
 const ORDER = Object.keys(HEALTH);
 const BINDINGS = { jsonrpc: "JSON-RPC", rest: "REST", grpc: "gRPC" };
-const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 const versions = (agent) => (agent.speaks.length ? [...new Set(agent.speaks.map(([version]) => version))] : [agent.version]);
 const gauges = (agent) => agent.limits.filter((it) => it.whose === "agent");

@@ -1,6 +1,6 @@
 // Who still sends 0.3, and whom each sunset would cut off.
 
-import { byId, counted, few, fill, foreign, h, keyed, number, percent, say, sized, tag } from "./elements.js";
+import { byId, counted, few, fill, foreign, h, keyed, link, number, percent, say, sized, tag } from "./elements.js";
 import { fullest, gauge } from "./limits.js";
 import { Table } from "./table.js";
 import { DAY, ago, iso, moment, utcDayAndYear } from "./times.js";
@@ -60,7 +60,7 @@ export function showClients(usage) {
   byId("sunsets-note").hidden = sunsets.length > 0;
 }
 
-function sunset({ agent, dialect, date, link, excepted, cut_off: clients }) {
+function sunset({ agent, dialect, date, link: notice, excepted, cut_off: clients }) {
   const ends = Date.parse(date) / 1000;
   const days = Math.ceil((ends - now) / DAY);
   const when = days > 0 ? `ends ${utcDayAndYear(ends)}, in ${counted(days, "day")}` : `ended ${utcDayAndYear(ends)}`;
@@ -68,7 +68,7 @@ function sunset({ agent, dialect, date, link, excepted, cut_off: clients }) {
   const client = (it) => h("li", foreign(it.client), h("span.quiet", `${counted(it.calls, "call")}, ${ago(now - it.last_seen)}`));
   return keyed(`${dialect} ${agent}`, h(
     "li",
-    h("p", h("strong", foreign(agent)), " ", tag(dialect), ` ${when}. `, link && Object.assign(h("a", "Notice"), { href: link })),
+    h("p", h("strong", foreign(agent)), " ", tag(dialect), ` ${when}. `, notice && link(notice, "Notice")),
     h(`p.state.${clients.length ? "degraded" : "up"}`, effect),
     clients.length && few("ledger", clients.map(client), "client"),
     excepted.length && h("small", "Excepted: ", foreign(excepted.join(", "))),

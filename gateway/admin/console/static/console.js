@@ -4,12 +4,12 @@ import { showAgents } from "./agents.js";
 import { Locked, ask, forgetToken, hasToken, keepToken } from "./api.js";
 import { showDays, showRecent } from "./chart.js";
 import { showClients } from "./clients.js";
-import { byId, counted, fill, foreign, h, number, say } from "./elements.js";
+import { byId, counted, fill, foreign, h, link, number, say } from "./elements.js";
 import { showFailures } from "./failures.js";
 import { clock } from "./times.js";
 import { startTranslator } from "./translator.js";
 
-// A feed is stale once its next answer is this late. No request has to fail first, since one that hangs does not.
+// A feed is stale once its next answer is this late. Waiting for a request to fail would miss one that hangs.
 const GRACE = 3000;
 const TITLE = document.title;
 const feeds = [
@@ -33,7 +33,6 @@ function showUsage(usage) {
 
 function showServices({ store, issuers, agents, held_back: held }) {
   const service = (state, ...words) => h(`li.state.${state}`, h("span", ...words));
-  const link = (href, text) => Object.assign(h("a", text), { href });
   const down = Object.keys(issuers).filter((name) => !issuers[name]);
   const count = Object.keys(issuers).length;
   const troubled = agents.filter((it) => ["down", "failing"].includes(it.health)).length;

@@ -13,6 +13,9 @@ export function h(name, ...children) {
   return element;
 }
 
+export const link = (href, text) => Object.assign(h("a", text), { href });
+export const button = (text, onclick) => Object.assign(h("button", text), { type: "button", onclick });
+
 /** An element that `fill` follows when it moves among its siblings. */
 export function keyed(key, element) {
   element.dataset.key = key;
@@ -40,9 +43,8 @@ function update(present, wanted) {
   else if (present instanceof Element) fill(present, [...wanted.childNodes]);
 }
 
-export function say(id, text) {
-  fill(byId(id), text ? [document.createTextNode(text)] : []);
-}
+export const write = (element, text) => fill(element, text ? [document.createTextNode(text)] : []);
+export const say = (id, text) => write(byId(id), text);
 
 /** Text that a caller or an agent chose: it cannot reorder the text around it, and its controls are spelled out. */
 export function foreign(text) {
@@ -67,6 +69,7 @@ export function few(name, items, noun) {
 }
 
 export const tag = (version) => h(`span.tag.${version === "1.0" ? "v1" : "v0"}`, version);
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const number = (value) => value.toLocaleString("en");
 export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const inWords = (reason) => reason[0] + reason.slice(1).toLowerCase().replaceAll("_", " ");

@@ -1,15 +1,8 @@
 // A table that can be filtered, sorted, paged and exported, inside a card that has a heading.
 
-import { byId, counted, fill, h, keyed, number } from "./elements.js";
+import { button, byId, byName, counted, fill, h, keyed, number, write } from "./elements.js";
 
-const byName = new Intl.Collator("en", { numeric: true }).compare;
 const compare = (a, b) => (typeof a === "string" ? byName(a, b) : a - b);
-
-function button(text, onClick) {
-  const element = Object.assign(h("button", text), { type: "button" });
-  element.addEventListener("click", onClick);
-  return element;
-}
 
 function csvField(value) {
   // A spreadsheet would run a caller's text that starts like a formula.
@@ -106,9 +99,9 @@ export class Table {
     fill(body, shown.map((row) => keyed(key(row), h("tr", ...columns.map((it) => cell(it, row))))));
     table.hidden = !found.length;
     note.hidden = found.length > 0;
-    fill(note, [document.createTextNode(words.length && this.#rows.length ? `No ${noun} matches.` : this.#empty)]);
+    write(note, words.length && this.#rows.length ? `No ${noun} matches.` : this.#empty);
     pager.hidden = found.length <= size;
-    fill(range, [document.createTextNode(`${number(page * size + 1)}–${number(page * size + shown.length)} of ${counted(found.length, noun)}`)]);
+    write(range, `${number(page * size + 1)}–${number(page * size + shown.length)} of ${counted(found.length, noun)}`);
     // Not `disabled`, which would drop the keyboard's focus at the last page.
     previous.ariaDisabled = page === 0;
     next.ariaDisabled = (page + 1) * size >= found.length;

@@ -1,7 +1,7 @@
 // The pane that shows pasted text in the other dialect. The gateway does the translating.
 
 import { ask } from "./api.js";
-import { byId, fill, foreign, h, prose, tag } from "./elements.js";
+import { button, byId, fill, foreign, h, prose, tag } from "./elements.js";
 
 const TYPING_PAUSE = 200;
 const LINES_AROUND = 4;
@@ -56,8 +56,7 @@ function excerpt(pasted, line, column) {
     const content = first + at === line ? [tail(before), h("mark", marked || " "), head(after.join(""))] : [head(text)];
     return h("span.line", h("span.quiet", String(first + at)), h("span", ...content));
   });
-  const go = Object.assign(h("button", `Go to line ${line}, column ${column}`), { type: "button" });
-  go.addEventListener("click", () => {
+  const go = button(`Go to line ${line}, column ${column}`, () => {
     const start = lines.slice(0, line - 1).reduce((sum, it) => sum + it.length + 1, before.length);
     // A browser scrolls to the caret when a field gains focus, but not to a selection.
     source.setSelectionRange(start, start);
@@ -89,11 +88,7 @@ function load(text) {
 }
 
 export function startTranslator() {
-  for (const [name, text] of Object.entries(EXAMPLES)) {
-    const button = Object.assign(h("button", name), { type: "button" });
-    button.addEventListener("click", () => load(text));
-    byId("examples").append(button);
-  }
+  for (const [name, text] of Object.entries(EXAMPLES)) byId("examples").append(button(name, () => load(text)));
   load(source.value || Object.values(EXAMPLES)[0]);
 }
 

@@ -1,6 +1,6 @@
-"""The console's documents about this process. The loop only gathers the facts; a thread adds them up and writes them.
+"""The console's document about this process. The loop only gathers the facts; a thread adds them up and writes them.
 
-Neither holds a secret, a message's content, or anything from a card that was fetched with credentials.
+It holds no secret, no message's content, and nothing from a card that was fetched with credentials.
 """
 
 import asyncio
@@ -8,9 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 
-import msgspec
-
-from gateway.admin.console.failures import PER_REASON, Failure
 from gateway.admin.console.health import Verdict
 from gateway.admin.console.recent import SLOT_SECONDS, SLOTS, Recent, Slot, Tally
 from gateway.agents.agent import Agent
@@ -27,7 +24,7 @@ _AGENTS_PER_TURN = 200
 _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 
 
-async def overview(core: Core, recent: Recent, open_calls: Iterable[Call], started: float) -> bytes:
+async def document(core: Core, recent: Recent, open_calls: Iterable[Call], started: float) -> bytes:
     """The agents and the last ten minutes, as this process sees them."""
     agents = core.agents.by_name
     verdicts = recent.health.judge(agents, open_calls, time.monotonic())
@@ -39,7 +36,7 @@ async def overview(core: Core, recent: Recent, open_calls: Iterable[Call], start
     ]
     used = await _used(core.store, limits)
     now = time.time()
-    document = {
+    facts = {
         "now": now,
         "started": started,
         "slot_seconds": SLOT_SECONDS,
@@ -54,11 +51,11 @@ async def overview(core: Core, recent: Recent, open_calls: Iterable[Call], start
             async for agent in _in_turns(agents.values())
         ],
     }
-    return await asyncio.to_thread(_with_traffic, document, recent.window(now))
+    return await asyncio.to_thread(_with_traffic, facts, recent.window(now))
 
 
 async def _in_turns(agents: Iterable[Agent]) -> AsyncIterator[Agent]:
-    """Calls run in between. A thread cannot do this work, as the loop changes what it reads."""
+    """Pauses now and then, so that calls can run. A thread cannot do the work, as the loop changes what it reads."""
     for count, agent in enumerate(agents, 1):
         yield agent
         if count % _AGENTS_PER_TURN == 0:
@@ -66,7 +63,7 @@ async def _in_turns(agents: Iterable[Agent]) -> AsyncIterator[Agent]:
 
 
 async def _used(store: Store, limits: list[Limit]) -> dict[Limit, int]:
-    """Empty while the store is down: this process's own counts would pass for those of all."""
+    """Empty while the store is down: it then has only this process's counts, which would be shown as the totals."""
     try:
         async with asyncio.timeout(_STORE_SECONDS):
             used = await store.used(limits)
@@ -115,7 +112,7 @@ def _agent(agent: Agent, verdict: Verdict) -> Json:
     }
 
 
-def _with_traffic(document: Json, window: list[Slot]) -> bytes:
+def _with_traffic(facts: Json, window: list[Slot]) -> bytes:
     timeline = [[0, 0] for _ in range(SLOTS)]
     by_agent: dict[str, list[tuple[int, Tally]]] = defaultdict(list)
     for at, tallies in window:
@@ -123,19 +120,10 @@ def _with_traffic(document: Json, window: list[Slot]) -> bytes:
             timeline[at][0] += tally.v0
             timeline[at][1] += tally.v1
             by_agent[name].append((at, tally))
-    for agent in document["agents"]:
+    for agent in facts["agents"]:
         slots = by_agent[agent["id"]]
         agent |= {field: sum(getattr(tally, field) for _, tally in slots) for field in _SUMMED}
         agent["trend"] = trend = [0] * SLOTS if slots else []
         for at, tally in slots:
             trend[at] += tally.calls
-    return jsontext.write({**document, "timeline": timeline})
-
-
-async def failures(recent: Recent) -> bytes:
-    """This process's latest failed calls."""
-    return await asyncio.to_thread(_failures, recent.failures.all())
-
-
-def _failures(kept: list[Failure]) -> bytes:
-    return jsontext.write({"per_reason": PER_REASON, "failures": msgspec.to_builtins(kept)})
+    return jsontext.write({**facts, "timeline": timeline})
