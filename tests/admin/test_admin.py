@@ -271,3 +271,17 @@ async def test_a_call_that_is_given_up_while_the_agents_card_hangs_counts_agains
             await asyncio.wait_for(ask(http, gateway.url, send()), 2)
         seen = await agents_once(http, gateway, lambda it: it["a"]["calls"])
     assert (seen["a"]["health"], seen["a"]["reason"]) == ("failing", "ABANDONED")
+
+
+async def test_the_overviews_counts_and_health_are_of_one_moment(run, http, monkeypatch):
+    async with Upstream() as upstream:
+        gateway = await run(configuration({"a": upstream.agent()}))
+        assert (await ask(http, gateway.url, send())).result
+
+        async def used_while_a_call_ends(limits):
+            assert (await ask(http, gateway.url, send())).result
+            return []
+
+        monkeypatch.setattr(gateway.core.store, "used", used_while_a_call_ends)
+        (agent,) = (await ask(http, f"{gateway.admin}/api/overview")).json["agents"]
+    assert (len(upstream.calls), agent["calls"]) == (2, 1)

@@ -27,7 +27,9 @@ _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 async def document(core: Core, recent: Recent, open_calls: Iterable[Call], started: float) -> bytes:
     """The agents and the last ten minutes, as this process sees them."""
     agents = core.agents.by_name
-    verdicts = recent.health.judge(agents, open_calls, time.monotonic())
+    # Both before any pause, so that no call is in an agent's counts and missing from its health.
+    now = time.time()
+    verdicts, window = recent.health.judge(agents, open_calls, time.monotonic()), recent.window(now)
     limits = [
         agent.limits.limit(rule)
         async for agent in _in_turns(agents.values())
@@ -35,7 +37,6 @@ async def document(core: Core, recent: Recent, open_calls: Iterable[Call], start
         if rule.whose == "agent"
     ]
     used = await _used(core.store, limits)
-    now = time.time()
     facts = {
         "now": now,
         "started": started,
@@ -51,7 +52,7 @@ async def document(core: Core, recent: Recent, open_calls: Iterable[Call], start
             async for agent in _in_turns(agents.values())
         ],
     }
-    return await asyncio.to_thread(_with_traffic, facts, recent.window(now))
+    return await asyncio.to_thread(_with_traffic, facts, window)
 
 
 async def _in_turns(agents: Iterable[Agent]) -> AsyncIterator[Agent]:

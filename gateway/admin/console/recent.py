@@ -1,6 +1,7 @@
 """What this process remembers of its calls: ten minutes of counts, each agent's latest calls, and the failed ones."""
 
 from collections import deque
+from copy import copy
 
 from msgspec import Struct
 
@@ -48,7 +49,8 @@ class Recent:
             tally.agent_errors += trouble.kind == "agent_error"
 
     def window(self, now: float) -> list[Slot]:
-        """The slots that had calls, numbered from 0 to `SLOTS - 1`, which is now. Another thread may read them."""
+        """The slots that had calls, numbered from 0 to `SLOTS - 1`, which is now. Later calls do not change them."""
         first = int(now) // SLOT_SECONDS - SLOTS + 1
         *closed, (number, tallies) = self._slots
-        return [(at - first, it) for at, it in (*closed, (number, tallies.copy())) if 0 <= at - first < SLOTS]
+        current = number, {agent: copy(tally) for agent, tally in tallies.items()}
+        return [(at - first, it) for at, it in (*closed, current) if 0 <= at - first < SLOTS]
