@@ -94,7 +94,8 @@ class Client:
     ) -> Response:
         group, protocol, upload = connection.group, connection.protocol, None
         sent = group.opening.headers.copy()
-        sent.update(headers)
+        for name, value in headers.items():  # `update` would keep both of two names that differ only in case
+            sent[name] = value
         if method != "GET":
             sent[_CONTENT_LENGTH] = str(len(body))
         try:

@@ -159,3 +159,9 @@ async def test_a_proxy_gets_the_whole_url_and_its_credentials_and_no_server_does
     [(_, head)] = server.seen
     assert head.startswith("POST /a%2Fb?c=d HTTP/1.1\r\n")
     assert "Authorization" not in head
+
+
+async def test_a_header_replaces_an_earlier_one_in_any_letter_case():
+    async with Wire(OK) as wire, Client() as client:
+        await ask(client, wire.origin, headers={"authorization": "from headers.set", "Authorization": "signed"})
+    assert re.findall("(?i)authorization: (.*)\r", wire.seen[0][1]) == ["signed"]
