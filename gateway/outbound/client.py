@@ -108,7 +108,7 @@ class Client:
             if len(body) > _SLICE:
                 upload = asyncio.create_task(_write_rest(writer, body))
             reply, content = await protocol.read()
-            while reply.code < 200 and not reply.upgrade:
+            while 100 <= reply.code < 200 and reply.code != 101:  # an interim reply
                 reply, content = await protocol.read()
         except BaseException as error:
             if upload:

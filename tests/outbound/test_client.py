@@ -165,3 +165,9 @@ async def test_a_header_replaces_an_earlier_one_in_any_letter_case():
     async with Wire(OK) as wire, Client() as client:
         await ask(client, wire.origin, headers={"authorization": "from headers.set", "Authorization": "signed"})
     assert re.findall("(?i)authorization: (.*)\r", wire.seen[0][1]) == ["signed"]
+
+
+@pytest.mark.parametrize("status", [99, 101])
+async def test_a_status_that_promises_no_other_is_not_waited_out(status):
+    async with Wire(b"HTTP/1.1 %03d Odd\r\nContent-Length: 0\r\n\r\n" % status) as wire, Client() as client:
+        assert await asyncio.wait_for(ask(client, wire.origin), 5) == (status, b"")
