@@ -81,12 +81,11 @@ class Client:
         connect_seconds: float | None = None,
     ) -> Response:
         """`target` is a path and a query, as they go on the wire. Only a GET is ever made twice."""
-        connection = self.pool.take(origin)
-        if connection and method == "GET":
+        connection = self.pool.take(origin) or await self.pool.open(origin, connect_seconds)
+        if method == "GET":
             with contextlib.suppress(aiohttp.ClientConnectionError):
                 return await self._exchange(connection, method, target, headers, body)
-            connection = None
-        connection = connection or await self.pool.open(origin, connect_seconds)
+            connection = await self.pool.open(origin, connect_seconds)
         return await self._exchange(connection, method, target, headers, body)
 
     async def _exchange(

@@ -171,3 +171,8 @@ async def test_a_header_replaces_an_earlier_one_in_any_letter_case():
 async def test_a_status_that_promises_no_other_is_not_waited_out(status):
     async with Wire(b"HTTP/1.1 %03d Odd\r\nContent-Length: 0\r\n\r\n" % status) as wire, Client() as client:
         assert await asyncio.wait_for(ask(client, wire.origin), 5) == (status, b"")
+
+
+async def test_a_get_is_made_again_when_a_new_connection_is_lost():
+    async with Wire(HANG_UP, OK) as wire, Client() as client:
+        assert await ask(client, wire.origin, "GET") == (200, b"ok")
