@@ -95,7 +95,10 @@ class Pool:
         self._sweeping = asyncio.create_task(self._sweep())
 
     def _new_group(self, origin: Origin) -> Group:
-        url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
+        try:
+            url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
+        except ValueError:  # its text may quote the proxy's password
+            raise aiohttp.InvalidURL(origin.url) from None
         opening = aiohttp.ClientRequest(
             "GET", url, proxy=proxy, ssl=origin.tls or True, server_hostname=origin.server_name
         )

@@ -176,3 +176,11 @@ async def test_a_status_that_promises_no_other_is_not_waited_out(status):
 async def test_a_get_is_made_again_when_a_new_connection_is_lost():
     async with Wire(HANG_UP, OK) as wire, Client() as client:
         assert await ask(client, wire.origin, "GET") == (200, b"ok")
+
+
+@pytest.mark.parametrize("proxy", ["http://me:hunter2#@127.0.0.1:1", "http://me:hunter2@127.0.0.1:99999"])
+async def test_a_proxy_url_that_cannot_be_parsed_is_a_declared_error_without_its_password(proxy):
+    async with Wire() as wire, Client() as client:
+        with pytest.raises(BROKEN) as raised:
+            await ask(client, Origin(wire.url, proxy=proxy))
+    assert "hunter2" not in repr(raised.value)
