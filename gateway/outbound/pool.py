@@ -13,6 +13,7 @@ import ssl
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from time import monotonic
+from weakref import WeakValueDictionary
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -42,7 +43,7 @@ class Origin(Struct, frozen=True):
     server_name: str | None = None  # for TLS, where `url` has an address
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Group:
     """The connections to one origin."""
 
@@ -89,7 +90,8 @@ class Pool:
         self.idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._connector = connector
         self._most_idle = min(most_idle, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
-        self._group = functools.lru_cache(_MOST_ORIGINS)(self._new_group)
+        # A group lives only as long as its connections, since it holds a TLS context that a reload may have replaced.
+        self._groups: WeakValueDictionary[Origin, Group] = WeakValueDictionary()
         # Apart from the groups, so that what was learnt outlives a reload, which makes new TLS contexts.
         self._patience = functools.lru_cache(_MOST_ORIGINS)(lambda url, proxy: Patience())
         self._sweeping = asyncio.create_task(self._sweep())
@@ -108,8 +110,8 @@ class Pool:
 
     def take(self, origin: Origin) -> Connection | None:
         """An idle connection that is safe to use. Those that are passed over are closed, or become the witness."""
-        group, now = self._group(origin), monotonic()
-        while group.ready:
+        group, now = self._groups.get(origin), monotonic()
+        while group and group.ready:
             connection, _ = group.ready.popitem(last=False)
             if (age := self._inspect(connection, now)) is None:
                 continue
@@ -126,7 +128,8 @@ class Pool:
         return None
 
     async def open(self, origin: Origin, seconds: float | None) -> Connection:
-        group, asked = self._group(origin), monotonic()
+        group = self._groups[origin] = self._groups.get(origin) or self._new_group(origin)
+        asked = monotonic()
         try:
             opened = await self._connector.connect(group.opening, [], aiohttp.ClientTimeout(connect=seconds))
         except TimeoutError as error:

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import socket
+import ssl
 import time
+import weakref
 
 import aiohttp
 import pytest
@@ -172,3 +174,13 @@ async def test_a_webhook_whose_body_follows_its_headers_keeps_its_connection(clo
             clock.skipped += 30
         await webhooks.close()
     assert hook.pattern == [0, 0, 0]
+
+
+async def test_a_tls_context_is_let_go_with_its_last_connection():
+    """Each reload may make new ones, and one that holds the system's CAs takes most of a megabyte."""
+    async with Server() as server, Client(most_idle=0) as client:
+        origin = pool.Origin(str(URL(server.url).origin()), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        await (await client.request(origin, "POST", URL(server.url).raw_path, {}, b"{}")).content.read()
+        context = weakref.ref(origin.tls)
+        del origin
+        await until(lambda: gc.collect() >= 0 and context() is None)
