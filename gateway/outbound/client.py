@@ -118,6 +118,7 @@ class Client:
                 raise aiohttp.ClientResponseError(group.opening.request_info, (), status=error.code) from None
             raise
         group.patience.answered(connection.age, reply.headers.get(_KEEP_ALIVE))
+        connection.content = content
         response = Response(reply.code, reply.headers, content, self.pool, connection, upload)
         content.on_eof(response.close)
         return response

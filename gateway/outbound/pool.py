@@ -63,6 +63,7 @@ class Connection(Struct, eq=False):
     descriptor: int
     round_trip: float  # at most: the time that it took to open
     age: float = 0  # how long it had idled before its latest request
+    content: aiohttp.StreamReader | None = None  # the body of its latest reply
 
     @property
     def spoiled(self) -> bool:
@@ -176,6 +177,9 @@ class Pool:
             closed.exception()  # or asyncio would log it
         if connection in self.idle_since:
             self._inspect(connection, monotonic())
+        elif (content := connection.content) and not content.is_eof() and not content.exception():
+            # After a malformed chunk or our own close, aiohttp would leave the body's reader waiting.
+            content.set_exception(aiohttp.ClientPayloadError("The connection closed before the body ended"))
 
     def _drop(self, connection: Connection) -> None:
         group = connection.group

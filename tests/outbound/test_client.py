@@ -184,3 +184,17 @@ async def test_a_proxy_url_that_cannot_be_parsed_is_a_declared_error_without_its
         with pytest.raises(BROKEN) as raised:
             await ask(client, Origin(wire.url, proxy=proxy))
     assert "hunter2" not in repr(raised.value)
+
+
+@pytest.mark.parametrize("cause", ["a bad chunk", "our close"])
+async def test_a_reader_does_not_wait_on_a_connection_that_is_gone(cause):
+    async with Wire(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n") as wire, Client() as client:
+        with contextlib.closing(await client.request(wire.origin, "GET", "/", {})) as response:
+            reading = asyncio.create_task(response.content.readany())
+            await asyncio.sleep(0)
+            if cause == "our close":
+                response.close()
+            else:
+                wire.writers[0].write(b"not a size\r\n")
+            await until(reading.done)
+    assert isinstance(reading.exception(), BROKEN)
