@@ -60,7 +60,7 @@ async def ask(client, origin, method="POST", body=b"{}", headers=None):
         return response.status, await response.content.read()
 
 
-PACKED = gzip.compress(b"ok")
+PACKED = gzip.compress(b"ok", mtime=0)  # it is part of a test's name, on which parallel workers must agree
 
 
 @pytest.mark.parametrize(
