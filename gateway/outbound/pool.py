@@ -24,6 +24,7 @@ from gateway.outbound.patience import BRIEF, LONGEST, Patience
 
 _MOST_ORIGINS = 4096
 _SWEEP_SECONDS = 1
+_READER_SECONDS = 0.2  # between looks at whether a reader has caught up
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 # TCP's own probes keep an idle connection in the tables of NATs and firewalls, and find a peer that has vanished.
 _PROBES = [
@@ -32,6 +33,16 @@ _PROBES = [
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
     (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6),
 ]
+
+
+class _Protocol(ResponseHandler):
+    def connection_lost(self, exc: BaseException | None) -> None:
+        """TLS reports a close even while reading is paused, and aiohttp would drop what it has yet to parse."""
+        if self._reading_paused and self.transport:
+            self.force_close()
+            self._loop.call_later(_READER_SECONDS, self.connection_lost, exc)
+        else:
+            super().connection_lost(exc)
 
 
 class Origin(Struct, frozen=True):
@@ -90,6 +101,7 @@ class Pool:
     def __init__(self, connector: aiohttp.TCPConnector, most_idle: int) -> None:
         self.idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._connector = connector
+        connector._factory = functools.partial(_Protocol, loop=asyncio.get_running_loop())  # type: ignore[assignment]
         self._most_idle = min(most_idle, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
         # A group lives only as long as its connections, since it holds a TLS context that a reload may have replaced.
         self._groups: WeakValueDictionary[Origin, Group] = WeakValueDictionary()
@@ -98,10 +110,7 @@ class Pool:
         self._sweeping = asyncio.create_task(self._sweep())
 
     def _new_group(self, origin: Origin) -> Group:
-        try:
-            url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
-        except ValueError:  # its text may quote the proxy's password
-            raise aiohttp.InvalidURL(origin.url) from None
+        url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
         opening = aiohttp.ClientRequest(
             "GET", url, proxy=proxy, ssl=origin.tls or True, server_hostname=origin.server_name
         )

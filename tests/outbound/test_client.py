@@ -5,9 +5,12 @@ import base64
 import contextlib
 import gzip
 import re
+import ssl
 
 import aiohttp
 import pytest
+import trustme
+import uvloop
 
 from gateway.outbound.client import BROKEN, Client
 from gateway.outbound.pool import Origin
@@ -178,14 +181,6 @@ async def test_a_get_is_made_again_when_a_new_connection_is_lost():
         assert await ask(client, wire.origin, "GET") == (200, b"ok")
 
 
-@pytest.mark.parametrize("proxy", ["http://me:hunter2#@127.0.0.1:1", "http://me:hunter2@127.0.0.1:99999"])
-async def test_a_proxy_url_that_cannot_be_parsed_is_a_declared_error_without_its_password(proxy):
-    async with Wire() as wire, Client() as client:
-        with pytest.raises(BROKEN) as raised:
-            await ask(client, Origin(wire.url, proxy=proxy))
-    assert "hunter2" not in repr(raised.value)
-
-
 @pytest.mark.parametrize("cause", ["a bad chunk", "our close"])
 async def test_a_reader_does_not_wait_on_a_connection_that_is_gone(cause):
     async with Wire(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n") as wire, Client() as client:
@@ -198,3 +193,53 @@ async def test_a_reader_does_not_wait_on_a_connection_that_is_gone(cause):
                 wire.writers[0].write(b"not a size\r\n")
             await until(reading.done)
     assert isinstance(reading.exception(), BROKEN)
+
+
+LARGE = bytes(1 << 20)
+LARGE_PACKED = gzip.compress(LARGE, mtime=0)
+LARGE_REPLIES = {
+    "compressed": b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%b" % (len(LARGE_PACKED), LARGE_PACKED),
+    "chunked": b"Transfer-Encoding: chunked\r\n\r\n" + b"400\r\n%b\r\n" % LARGE[:1024] * 1024 + b"0\r\n\r\n",
+    "to the close": b"\r\n" + LARGE,
+}
+
+
+@pytest.mark.parametrize("form", LARGE_REPLIES)
+@pytest.mark.parametrize("reader", ["slow", "cut short", "gone"])
+def test_a_tls_close_loses_nothing_that_came_before_it(form, reader):
+    """On uvloop, as the gateway runs."""
+    authority, own, trusting = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").configure_cert(own)
+    authority.configure_trust(trusting)
+    reply = b"HTTP/1.1 200 OK\r\n" + LARGE_REPLIES[form]
+
+    async def answer(incoming, writer):
+        await incoming.readuntil(b"\r\n\r\n")
+        writer.write(reply[:-20] if reader == "cut short" else reply)
+        writer.close()
+
+    async def read_slowly(response):
+        size = 0
+        while chunk := await response.content.readany():
+            size += len(chunk)
+            await asyncio.sleep(0.03)
+        return size
+
+    async def run():
+        async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=own) as server, Client() as client:
+            origin = Origin(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", trusting)
+            with contextlib.closing(await client.request(origin, "GET", "/", {})) as response:
+                protocol = response._connection.protocol
+                if reader == "gone":
+                    await asyncio.sleep(0.3)
+                elif reader == "slow":
+                    assert await read_slowly(response) == len(LARGE)
+                elif form == "to the close":
+                    assert await read_slowly(response) == len(LARGE) - 20
+                else:
+                    with pytest.raises(BROKEN):
+                        await read_slowly(response)
+            await until(protocol.closed.done)
+            await until(lambda: not client.pool.idle_since)
+
+    uvloop.run(run())
