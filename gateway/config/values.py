@@ -160,6 +160,10 @@ def _secret(value: Any, info: ValidationInfo) -> Any:
 def _proxy(value: SecretStr) -> SecretStr:
     if not re.fullmatch(r"https?://([^\s/]+@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?/?", value.get_secret_value()):
         raise ValueError("write an HTTP proxy's URL, such as http://proxy.example.com:3128")
+    try:
+        URL(value.get_secret_value())
+    except ValueError:  # its text may quote the password
+        raise ValueError("use a port below 65536, and percent-encode the user name and password") from None
     return value
 
 

@@ -101,6 +101,13 @@ def test_a_wrong_file_names_its_cause(load, text, expected):
     assert expected in "\n".join(problems(load, text))
 
 
+@pytest.mark.parametrize("proxy", ["http://me:hunter2#@proxy:1", "http://me:hunter2@proxy:99999"])
+def test_a_proxy_url_that_cannot_be_parsed_is_refused_without_its_password(load, proxy):
+    [found] = problems(load, OPEN + f"agents: {{a: {{url: 'http://a', proxy_url: '{proxy}'}}}}")
+    assert "proxy_url: use a port below 65536, and percent-encode" in found
+    assert "hunter2" not in found
+
+
 def test_no_secret_is_echoed(load):
     text = OPEN + "redis: {url: 'http://:hunter2@r'}\nagents: {a: {url: 'http://u:hunter2@a', proxy_url: hunter2}}"
     assert len(found := problems(load, text)) == 3
