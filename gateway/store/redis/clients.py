@@ -91,6 +91,7 @@ class Client:
         pool, replies = self._redis.connection_pool, []
         connection, self._held = self._held, None
         if connection and not await self._is_ready(connection):
+            await connection.disconnect(nowait=True)
             await pool.release(connection)
             connection = None
         connection = connection or await pool.get_connection()
@@ -154,7 +155,7 @@ class _SentinelClient(Client):
         return Redis.from_pool(self._pool)
 
     async def _is_ready(self, connection: Any) -> bool:
-        return self._pool.owns_connection(connection) and await super()._is_ready(connection)
+        return (connection.host, connection.port) == self._pool.master_address and await super()._is_ready(connection)
 
     async def follow_failover(self, *, hanging: bool) -> None:
         """In a planned failover the old master goes on taking writes for a while, so only asking reveals it."""
