@@ -20,7 +20,7 @@ CACHE_BYTES = 144 << 20
 # The digest, the entry and the cache's own records of it.
 _OVERHEAD_BYTES = 750
 _UNPACKED_SHARE = 128  # of `CACHE_BYTES`, one part in this many
-_UNPACKED_GROWTH = 16  # how many times larger a principal with many short scopes is once unpacked
+_SCOPE_BYTES = 200  # unpacked: its string, and its place in the set
 _decode = msgspec.msgpack.Decoder(Principal).decode
 
 
@@ -59,12 +59,12 @@ class Verdicts:
 
     def _unpack(self, token: str) -> tuple[_Verdict, Principal]:
         verdict = self._cache[token_digest(token)]
-        found = verdict, replace(_decode(verdict.packed), basis=(verdict.trust, verdict.key), token=token)
-        self._unpacked[token] = found
-        self._unpacked_bytes += _OVERHEAD_BYTES + len(token) + _UNPACKED_GROWTH * len(verdict.packed)
+        principal = replace(_decode(verdict.packed), basis=(verdict.trust, verdict.key), token=token)
+        self._unpacked[token] = verdict, principal
+        self._unpacked_bytes += 2 * _size_of(verdict) + len(token) + _SCOPE_BYTES * len(principal.scopes)
         if self._unpacked_bytes > self._most_unpacked:
             self._unpacked, self._unpacked_bytes = {}, 0
-        return found
+        return verdict, principal
 
     def add(self, principal: Principal, expires: float, trust: Trust, key: Key | None) -> None:
         # A copy, because the encoder leaves spare room in its result.
