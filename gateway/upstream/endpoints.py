@@ -14,7 +14,7 @@ from gateway.protocol.bindings.grpc import GrpcUpstream
 from gateway.protocol.bindings.jsonrpc import JsonRpcUpstream
 from gateway.protocol.bindings.rest import RestUpstream, RestUpstream03
 from gateway.protocol.dialects import V0_2, V0_3, V0_3_REST, V1_0, dialect_of, dialect_toward
-from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.upstream.transport import GrpcPort
@@ -22,7 +22,7 @@ from gateway.upstream.upstream import Upstream, target_of
 
 _JSONRPC, _REST, _GRPC, _AGNO = JsonRpcUpstream(), RestUpstream(), GrpcUpstream(), agno.AgnoUpstream()
 # What the gateway speaks to upstreams, best first: the binding as cards name it, the dialect, and its implementation.
-SPOKEN: tuple[tuple[str, UpstreamDialect, UpstreamBinding], ...] = (
+SPOKEN: tuple[tuple[str, Dialect, UpstreamBinding], ...] = (
     (cards.JSONRPC, V1_0, _JSONRPC),
     (cards.REST, V1_0, _REST),
     (cards.JSONRPC, V0_3, _JSONRPC),
@@ -38,7 +38,7 @@ _URL_CHARACTERS = "%/?:@!$&'()*+,;=[]"
 
 
 class Endpoint(Struct, frozen=True):
-    dialect: UpstreamDialect
+    dialect: Dialect
     binding: UpstreamBinding
     target: str
     tenant: str = ""

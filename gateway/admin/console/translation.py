@@ -13,7 +13,7 @@ from gateway.admin.console.pasted import Untranslatable as Untranslatable
 from gateway.protocol import jsontext, model, sse
 from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope, JsonRpcUpstream
 from gateway.protocol.dialects import V0_3, V1_0
-from gateway.protocol.dialects.dialect import UpstreamDialect
+from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import AgentError, GatewayError
 from gateway.protocol.losses import EXPLANATIONS, Loss, Path, Trace
@@ -39,7 +39,7 @@ class _Translated(NamedTuple):
     note: str = ""
 
 
-def translate(text: bytes, source: UpstreamDialect | None) -> Json:
+def translate(text: bytes, source: Dialect | None) -> Json:
     """Without `source`, the dialect is judged from the text. Raises `Untranslatable`."""
     values, streamed = pasted.read(text)
     if not values or any(type(value) is not dict for value in values):
@@ -68,11 +68,11 @@ def translate(text: bytes, source: UpstreamDialect | None) -> Json:
     }
 
 
-def _other(dialect: UpstreamDialect) -> UpstreamDialect:
+def _other(dialect: Dialect) -> Dialect:
     return V0_3 if dialect is V1_0 else V1_0
 
 
-def _dialect_of(value: Json) -> UpstreamDialect:
+def _dialect_of(value: Json) -> Dialect:
     """By the first spelling that tells them apart, from the outside in."""
     level = [value]
     while level:
@@ -92,7 +92,7 @@ def _is_from_user(message: Any) -> bool:
 
 
 class _Translator:
-    def __init__(self, source: UpstreamDialect, lost: Trace) -> None:
+    def __init__(self, source: Dialect, lost: Trace) -> None:
         self.lost = lost
         self._source, self._target = source, _other(source)
         self._callers, self._agents = Reading(True, False, self.lost), Reading(False, False, self.lost)

@@ -226,9 +226,6 @@ class Dialect(ABC):
     def encode_card(self, card: Json, security: Security) -> Json: ...
 
 
-UpstreamDialect = Dialect
-
-
 def without(value: Json, *keys: str) -> Json:
     return {key: item for key, item in value.items() if key not in keys}
 
