@@ -76,6 +76,10 @@ def _parse_around(text: Buffer, spans: list[Span], nesting: int) -> Any:
     view = memoryview(text)
     position = len(BOM_UTF8) * text.startswith(BOM_UTF8)
     _check_syntax(view[position:])
+    if not text.isascii():  # the check of syntax does not look at UTF-8
+        characters = getincrementaldecoder("utf-8")()
+        for piece in slices(text, 0, len(text)):
+            characters.decode(piece)
     pieces: list[bytes | memoryview] = []
     leaves, depths = {}, {}
     for span in spans:
@@ -90,16 +94,14 @@ def _parse_around(text: Buffer, spans: list[Span], nesting: int) -> Any:
 
 
 def _leaf(text: Buffer, span: Span) -> Raw:
-    """Checks that the leaf is UTF-8, which `_check_syntax` does not, and puts it on one line, as an event must be."""
-    decoder = getincrementaldecoder("utf-8")()
-    for piece in slices(text, span.start, span.end):
-        decoder.decode(piece)
+    """The leaf on one line, as an event must be."""
     view = memoryview(text)[span.start : span.end]
     return Raw(msgspec.json.format(view, indent=-1) if _has_lines(text, span) else view)
 
 
 def _has_lines(text: Buffer, span: Span) -> bool:
-    return text.find(b"\n", span.start, span.end) >= 0 or text.find(b"\r", span.start, span.end) >= 0
+    """A string has none, as they must be escaped."""
+    return span.depth > 0 and any(text.find(it, span.start, span.end) >= 0 for it in b"\n\r")
 
 
 def _bound_nesting(value: Any, nesting: int, leaf_depths: dict[int, int]) -> None:
@@ -126,28 +128,16 @@ def _mended(text: Buffer) -> bytearray:
     return mended
 
 
-def open_leaves(value: Any) -> None:
-    """Decode, in place, every leaf in a dict, a list or an event. It takes the memory of `weigh(..., opened=True)`."""
-    for key, item in value.items() if type(value) is dict else enumerate(value):
-        if type(item) is Raw:
-            value[key] = decode(item)
-        elif type(item) in (dict, list, tuple):
-            open_leaves(item)
-
-
 def weigh(text: Buffer, *, opened: bool = False) -> int:
     """At least the memory that parsing with `keep_leaves`, translating, writing and framing take beyond `text` itself.
 
-    With `opened`, the same for a value that is parsed without `keep_leaves`, or given to `open_leaves`.
+    With `opened`, the same for a value that is parsed without `keep_leaves`.
     """
     weight = position = 0
-    is_ascii = text.isascii()
     for span in find_large(text) if len(text) > LARGE else ():
         weight += _weigh_decoded(text, position, span.start)
         if span.is_leaf and not opened:
             weight += (span.end - span.start) * (_WRITTEN + _has_lines(text, span))
-        elif is_ascii and not span.depth:
-            weight += (span.end - span.start) * (_WIDE if _holds(text, b"\\u", span.start, span.end) else _ASCII)
         else:
             weight += _weigh_decoded(text, span.start, span.end)
         position = span.end
@@ -155,7 +145,7 @@ def weigh(text: Buffer, *, opened: bool = False) -> int:
     if isinstance(text, bytes) and _holds(text, b"\\u", 0, len(text)):
         weight += len(text)  # the copy that is mended
     # Framing escapes these characters, in a further copy.
-    breaks = 0 if is_ascii else sum(text.count(char) for char in LINE_BREAKS if char[-1] in text)
+    breaks = 0 if text.isascii() else sum(text.count(char) for char in LINE_BREAKS if char[-1] in text)
     return weight + (len(text) + 8 * breaks if breaks else 0)
 
 

@@ -1,4 +1,4 @@
-"""Large values that pass through undecoded: the `text` and `data` of parts.
+"""Large values that pass through undecoded: the `text` and `data` of parts, and files in standard base64.
 
 Decoded, a table takes twenty times its size and holds the interpreter meanwhile, and one emoji makes a string take four
 bytes a character. So such a value stays a leaf: a `msgspec.Raw` view of the body, which is written out as it came. The
@@ -10,11 +10,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
+import pybase64
 from msgspec import Raw
 
 from gateway.protocol.scanning import Buffer, Scanner, slices
 
 LARGE = 1 << 16
+_BASE64_STEP = 1 << 18
 _MAX_KEYS = 10_000  # past these, the search would cost more than it can save
 # In valid JSON this matches only at a real key, since a quote inside a string follows a backslash.
 _KEY = re.compile(
@@ -30,7 +32,7 @@ class Span(NamedTuple):
     start: int
     end: int
     depth: int
-    is_leaf: bool  # else it is base64, which is decoded to be checked
+    is_leaf: bool  # else it is a file that is not in standard base64, and is decoded to be mended or refused
 
 
 def find_large(text: Buffer) -> list[Span]:
@@ -44,7 +46,8 @@ def find_large(text: Buffer) -> list[Span]:
             return []
         position, depth = _end_of_value(text, key.end())
         if position - key.end() >= LARGE:
-            spans.append(Span(key.end(), position, depth, bool(key["leaf"])))
+            is_leaf = bool(key["leaf"]) or is_base64(memoryview(text)[key.end() + 1 : position - 1])
+            spans.append(Span(key.end(), position, depth, is_leaf))
     return spans
 
 
@@ -59,6 +62,19 @@ def _end_of_value(text: Buffer, start: int) -> tuple[int, int]:
         if last:
             break
     return position, scanner.deepest
+
+
+def is_base64(raw: str | memoryview) -> bool:
+    """Standard and padded. It is decoded in steps, to hold no copy of the file. `binascii` is twenty times slower."""
+    size = 0
+    try:
+        for start in range(0, len(raw), _BASE64_STEP):
+            if size != start // 4 * 3:  # there was padding before the end
+                return False
+            size += len(pybase64.b64decode(raw[start : start + _BASE64_STEP], validate=True))
+    except ValueError:
+        return False
+    return len(raw) == (size + 2) // 3 * 4
 
 
 def is_text(value: Any) -> bool:

@@ -11,7 +11,7 @@ null is missing. The model also has slots for what only 0.3 has:
 Params name their task `taskId` in every operation, and a push configuration `id`.
 
 The `TypedDict`s give the shapes as hooks see them. A number with a fraction is a `msgspec.Raw`, which keeps its digits.
-So is a large `text` or `data`, until `jsontext.open_leaves` has decoded it.
+So is a large `text`, `raw` or `data`: see `leaves`.
 """
 
 from typing import Any, Final, Literal, NotRequired, Required, TypedDict

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gateway.protocol import cards, model
+from gateway.protocol import cards, leaves, model
 from gateway.protocol.dialects import V0_2, V0_3, V0_3_REST, V1_0, dialect_of, dialect_toward, files
 from gateway.protocol.dialects.card_reading import decode_card
 from gateway.protocol.dialects.shapes import Reading, Unreadable
@@ -136,8 +136,8 @@ def test_what_is_not_base64_is_refused_across_dialects_and_untouched_within_one(
     assert part_through(V0_3, V0_3, part) == part
 
 
-@given(st.text("QRz09+/-_=\n .é", max_size=12), st.sampled_from([0, files._SLICE - 8, files._SLICE - 4]))
-@example("QQ==QUJD", files._SLICE - 4)
+@given(st.text("QRz09+/-_=\n .é", max_size=12), st.sampled_from([0, leaves._BASE64_STEP - 8, leaves._BASE64_STEP - 4]))
+@example("QQ==QUJD", leaves._BASE64_STEP - 4)
 @example("QUJD==", 0)
 @example("QQ=", 0)
 def test_base64_is_taken_exactly_when_it_has_one_meaning(end, start):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 from gateway.protocol.dialects import V0_3, V0_3_REST, V1_0
-from gateway.protocol.dialects.shapes import Reading
-from gateway.protocol.jsontext import BadJson, BadSyntax, TooDeep, open_leaves, parse, write
+from gateway.protocol.dialects.shapes import Reading, Unreadable
+from gateway.protocol.jsontext import BadJson, BadSyntax, TooDeep, parse, write
 from gateway.protocol.leaves import LARGE, find_large, only_member
 from tests.support.strategies import json_values
 
@@ -28,19 +28,38 @@ def test_leaves_hold_what_a_whole_parse_gives(value, indent, escaped, shift):
     assert type(parsed["parts"][0]["data"]) is type(parsed["parts"][1]["text"]) is Raw
     assert b"\n" not in write(parsed)
     assert json.loads(write(parsed)) == document
-    open_leaves(("message", parsed))
-    assert parsed == parse(text, 50)
+    assert parse(write(parsed), 50) == parse(text, 50)
 
 
 @pytest.mark.parametrize("data", [LONG, [LONG], {"a": LONG}, {"value": LONG}, {"data": [LONG]}, {"data": 1, "b": LONG}])
 @pytest.mark.parametrize("source", DIALECTS)
 @pytest.mark.parametrize("target", DIALECTS)
 def test_a_leaf_is_translated_as_its_value_is(source, target, data):
-    parts = [{"data": data, "mediaType": "a/b"}, {"text": LONG}]
+    parts = [{"data": data, "mediaType": "a/b"}, {"text": LONG}, {"raw": LONG + "QQ==", "filename": "a"}]
     event = "message", {"messageId": "m", "role": "ROLE_AGENT", "parts": parts}
     read = source.decode_event(lazily(write(source.encode_event(event, []))), Reading(True, False, []))
-    assert type(read[1]["parts"][0]["data"]) is Raw
+    assert type(read[1]["parts"][0]["data"]) is type(read[1]["parts"][2]["raw"]) is Raw
     assert json.loads(write(target.encode_event(read, []))) == target.encode_event(event, [])
+
+
+@pytest.mark.parametrize(
+    ("end", "standard"),
+    [(rb"\/w==", "/w=="), (rb"QU\nJD", "QUJD"), (b"-w", "+w=="), (b"Q", None), (b"QQ==QUJD", None), (b"Q.JD", None)],
+)
+def test_a_large_file_in_any_other_spelling_is_mended_or_refused(end, standard):
+    message = lazily(b'{"messageId":"m","role":"user","parts":[{"raw":"%b%b"}]}' % (LONG.encode(), end))
+    if standard:
+        assert V1_0.decode_event(message, Reading(True, False, []))[1]["parts"] == [{"raw": LONG + standard}]
+    else:
+        with pytest.raises(Unreadable, match="must be base64"):
+            V1_0.decode_event(message, Reading(True, False, []))
+
+
+@pytest.mark.parametrize("raw", [b'"text":"%b","raw":1.5', b'"raw":"%b\n"', b'"text":"%b\n"'])
+def test_neither_a_number_nor_a_broken_string_passes_for_a_leaf(raw):
+    text = b'{"messageId":"m","role":"user","parts":[{%b}]}' % (raw % LONG.encode())
+    with pytest.raises((Unreadable, BadSyntax), match=r"must be a string|not valid JSON"):
+        V1_0.decode_event(lazily(text), Reading(True, False, []))
 
 
 def test_only_a_leaf_with_one_key_is_unwrapped():

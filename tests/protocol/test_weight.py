@@ -7,7 +7,7 @@ import pytest
 from gateway.protocol import sse
 from gateway.protocol.dialects import V0_3, V0_3_REST, V1_0
 from gateway.protocol.dialects.shapes import Reading
-from gateway.protocol.jsontext import open_leaves, parse, weigh, write
+from gateway.protocol.jsontext import parse, weigh, write
 
 SIZE = 200_000
 
@@ -62,9 +62,7 @@ def peak_of(body, target, opened):
     """The encoder's buffer grows by half more than it needs, and pages that are never touched take no memory."""
     tracemalloc.start()
     try:
-        event = V1_0.decode_event(parse(body, 100, True, keep_leaves=True), Reading(False, False, []))
-        if opened:
-            open_leaves(event)
+        event = V1_0.decode_event(parse(body, 100, True, keep_leaves=not opened), Reading(False, False, []))
         encoded = target.encode_event(event, [])
         written = write(encoded)
         del encoded
@@ -91,7 +89,7 @@ def test_a_large_text_or_table_takes_about_twice_its_size(name):
 
 def test_a_files_name_does_not_make_its_base64_wide():
     body = bytearray(body_of(b'{"filename":"%b","raw":%b}' % ("😀".encode(), string("", "QUJD"))))
-    assert weigh(body) < 3.1 * len(body)
+    assert weigh(body) < 2.1 * len(body)
 
 
 def test_punctuation_inside_a_string_is_no_value():

@@ -3,19 +3,21 @@
 import re
 from typing import Any
 
-import pybase64
+from msgspec import Raw
 
 from gateway.protocol.dialects.shapes import Reading, Unreadable, text
+from gateway.protocol.leaves import is_base64, is_text
 
 _STANDARD = {"-": "+", "_": "/", "\n": "", "\r": "", " ": ""}
 _DATA_URL = re.compile(r"data:[^,]{0,256};base64,")
-_SLICE = 1 << 18
 
 
-def base64(value: Any, reading: Reading) -> str:
+def base64(value: Any, reading: Reading) -> Any:
     """Standard and padded, as 0.3 needs it. Within one dialect it is the receiver's to judge."""
+    if type(value) is Raw and is_text(value):  # a file is a leaf only if it has that form already
+        return value
     raw = text(value, reading)
-    if reading.keep or _is_standard(raw):
+    if reading.keep or is_base64(raw):
         return raw
     if prefix := _DATA_URL.match(raw):
         if reading.strict:
@@ -26,15 +28,6 @@ def base64(value: Any, reading: Reading) -> str:
     if not raw.endswith("==="):
         raw = raw.rstrip("=")
         raw += "=" * (-len(raw) % 4)
-    if not _is_standard(raw):
+    if not is_base64(raw):
         raise Unreadable("must be base64")
     return raw
-
-
-def _is_standard(raw: str) -> bool:
-    """It is decoded a slice at a time, to hold no copy of the file. `binascii` takes twenty times as long."""
-    try:
-        size = sum(len(pybase64.b64decode(raw[at : at + _SLICE], validate=True)) for at in range(0, len(raw), _SLICE))
-    except ValueError:
-        return False
-    return 3 * len(raw) == 4 * (size + raw[-2:].count("="))  # or there is padding before the end
