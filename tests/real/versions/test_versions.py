@@ -26,7 +26,8 @@ SELECTION = [
     "tests/store/test_redis_upkeep.py",
     "tests/core/test_cases.py",
     "tests/telemetry/test_running_gateway.py",
-    "tests/upstream/test_client.py",
+    "tests/outbound",
+    "tests/protocol/test_leaves.py",
 ]
 
 
