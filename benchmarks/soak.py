@@ -91,8 +91,10 @@ async def converse(http, url, headers, kind, version):
             assert b"working" in await reply.content.readuntil(b"}\n\n")
             reply.close()
     elif kind == "agent breaks":
-        body = send(version, stream=version == "0.3", metadata={"ending": "broken"})
-        assert (await ask(http, url, body, headers)).error["code"] in (-32603, -32006)
+        broken = {"ending": "broken"}
+        assert (await ask(http, url, send(version, metadata=broken), headers)).error["code"] == -32603
+        resumed = await ask(http, url, send(version, stream=True, metadata=broken), headers)
+        assert "completed" in str(resumed.result).lower()
     else:
         assert (await ask(http, f"{url}/tasks/{uuid.uuid4()}", None, headers)).status == 404
         assert (await ask(http, url, send(), bearer(uuid.uuid4().hex))).status == 401
