@@ -20,6 +20,7 @@ from aiohttp.client_proto import ResponseHandler
 from msgspec import Struct
 from yarl import URL
 
+from gateway.chores import repeat
 from gateway.outbound.patience import BRIEF, LONGEST, Patience
 
 _MOST_ORIGINS = 4096
@@ -107,7 +108,7 @@ class Pool:
         self._groups: WeakValueDictionary[Origin, Group] = WeakValueDictionary()
         # Apart from the groups, so that what was learnt outlives a reload, which makes new TLS contexts.
         self._patience = functools.lru_cache(_MOST_ORIGINS)(lambda url, proxy: Patience())
-        self._sweeping = asyncio.create_task(self._sweep())
+        self._sweeping = asyncio.create_task(repeat(self._sweep, _SWEEP_SECONDS))
 
     def _new_group(self, origin: Origin) -> Group:
         url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
@@ -200,9 +201,7 @@ class Pool:
         connection.close()
 
     async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            now = monotonic()
-            for connection in [it for it, since in self.idle_since.items() if now - since > LONGEST]:
-                if self._inspect(connection, now) is not None:
-                    self._drop(connection)
+        now = monotonic()
+        for connection in [it for it, since in self.idle_since.items() if now - since > LONGEST]:
+            if self._inspect(connection, now) is not None:
+                self._drop(connection)
