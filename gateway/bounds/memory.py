@@ -52,10 +52,11 @@ class Memory(Struct, eq=False):
     copies: int = 1  # how many times the caller's dialect writes each part of a reply
     _charged: int = 0  # the part of `held` that is not from the small pool
 
-    def take_small(self, size: int, *, yielded: bool = False) -> bool:
+    def take_small(self, size: int) -> bool:
         """Count a read that needs no wait. A full read needs `take`, so that a fast sender lets other calls run."""
-        if size >= _FULL_READ and not yielded:
-            return False
+        return size < _FULL_READ and self._from_small_pool(size)
+
+    def _from_small_pool(self, size: int) -> bool:
         if self.held + size > _SMALL_CALL_BYTES or self.budget.small > SMALL_POOL_BYTES:
             return False
         self.budget.small += size
@@ -65,7 +66,7 @@ class Memory(Struct, eq=False):
     async def take(self, size: int, *, paid: bool) -> None:
         """Count `size` more bytes of a request, or of a reply that is `paid` for."""
         await asyncio.sleep(0)
-        if self.take_small(size, yielded=True):
+        if self._from_small_pool(size):
             return
         if self.held - self.kept + size > self.limit:
             message = f"The body needs more memory than the limit of {self.limit} bytes (`limits.buffered_bytes`)."

@@ -125,9 +125,8 @@ class Stream:
         """One read. The upstream's stream is closed once it has ended, or has nothing more to give."""
         conversation, rules = self._conversation, self._rules
         lease = conversation.request.lease
-        if (
-            streaming := self._granted or upstream.reply.labelled
-        ):  # or it may be a plain reply, which has `timeouts.reply`
+        streaming = self._granted or upstream.reply.labelled
+        if streaming:  # or it may be a plain reply, which has `timeouts.reply`
             lease.expect(conversation.link.timeouts.silence, SILENT)
         try:
             impatient = rules.may_need_task and streaming and rules.lacks_opening

@@ -56,7 +56,8 @@ class Fetcher:
         method, headers, body = "GET", {"Accept": "application/json", **headers}, bytearray()
         if form is not None:
             method, headers["Content-Type"] = "POST", "application/x-www-form-urlencoded"
-        origin, target = Origin(str(URL(url).origin()), self.tls, self.proxy), URL(url).raw_path_qs
+        parsed = URL(url)
+        origin, target = Origin(str(parsed.origin()), self.tls, self.proxy), parsed.raw_path_qs
         try:
             async with asyncio.timeout(seconds):
                 response = await self.http.request(origin, method, target, headers, urlencode(form or {}).encode())

@@ -5,9 +5,10 @@ from gateway.protocol.errors import Fault, GatewayError, Problem
 TOO_SLOW = GatewayError(
     Problem.UPSTREAM_TIMEOUT, "The agent did not answer in time.", cause="timeouts.reply", fault="too_slow"
 )
-_REACH = "Check the agent's `url`, that it is running, and that the gateway may connect to it (`proxy_url`)."
+CHECK_REACH = "Check the agent's `url`, that it is running, and that the gateway may connect to it (`proxy_url`)."
+CHECK_DNS = "Check the agent's `url`, and DNS."
 _REMEDIES: dict[Fault, str] = {
-    "no_address": "Check the agent's `url`, and DNS.",
+    "no_address": CHECK_DNS,
     "not_tls": "The server does not speak TLS: write http:// in the agent's `url`.",
     "tls": "Check the agent's `tls`: the server may want a client certificate.",
     "proxy": "Check the agent's `proxy_url`.",
@@ -18,7 +19,7 @@ class NotConnected(GatewayError):
     """No byte of the request has left, so another replica may be tried."""
 
     def __init__(self, cause: str, fault: Fault, remedy: str = "") -> None:
-        remedy = remedy or _REMEDIES.get(fault, _REACH)
+        remedy = remedy or _REMEDIES.get(fault, CHECK_REACH)
         message = "The agent cannot be reached. Try again later."
         super().__init__(Problem.UPSTREAM_FAILED, message, cause=cause, fault=fault, remedy=remedy)
 
@@ -28,7 +29,7 @@ class Broken(GatewayError):
 
     def __init__(self, cause: str) -> None:
         message = "The connection to the agent broke."
-        super().__init__(Problem.UPSTREAM_FAILED, message, cause=cause, fault="connection_broke", remedy=_REACH)
+        super().__init__(Problem.UPSTREAM_FAILED, message, cause=cause, fault="connection_broke", remedy=CHECK_REACH)
 
 
 def out_of_descriptors() -> GatewayError:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote, unquote
 
-import msgspec
-
 from gateway.protocol import jsontext, model
 
 HIDDEN = "[hidden]"
@@ -60,7 +58,7 @@ def hide_in(value: Any, secrets: Iterable[str]) -> Any:
 
     text = jsontext.write(value)
     written = text.decode()
-    return value if hide(written) == written else clean(msgspec.json.Decoder(float_hook=msgspec.Raw).decode(text))
+    return value if hide(written) == written else clean(jsontext.decode(text))
 
 
 def hide_in_failure(body: model.Json, secrets: Iterable[str]) -> None:

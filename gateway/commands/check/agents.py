@@ -13,27 +13,26 @@ from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.upstream.discovery import Discovery, Guarded
 from gateway.upstream.endpoints import SPOKEN, choose_endpoint, offers, version_of
+from gateway.upstream.errors import CHECK_DNS, CHECK_REACH
 from gateway.upstream.replicas import Replica, Replicas
 from gateway.upstream.upstream import Upstream
 
 _ANY_ID = "a2a-gateway-check"
-_CHECK_DNS = "Check the agent's `url`, and DNS."
 _SET_CARD_URL = "Calls need none, as `version` is pinned. For callers that do, set `card.url`."
-_REACH_AGENT = "Check the agent's `url`, that it is running, and that the gateway may connect to it (`proxy_url`)."
 
 
 async def try_agent(trial: Trial, agent: Agent) -> list[Row]:
     part, replicas = f"agent {agent.name}", agent.upstream.replicas
 
     async def resolve() -> list[Finding]:
-        missing = Finding("FAIL", f"{agent.upstream.url.host} has no address", _CHECK_DNS)
+        missing = Finding("FAIL", f"{agent.upstream.url.host} has no address", CHECK_DNS)
         return [] if await replicas.pick() else [missing]
 
     async def ask(replica: Replica) -> list[Row]:
-        found = await trial.bounded(lambda: _try_replica(agent, replica, trial.http), _REACH_AGENT)
+        found = await trial.bounded(lambda: _try_replica(agent, replica, trial.http), CHECK_REACH)
         return [(f"{part} at {replica.origin}" if replica.tag else part, it) for it in found]
 
-    rows = [(part, it) for it in await trial.bounded(resolve, _CHECK_DNS)]
+    rows = [(part, it) for it in await trial.bounded(resolve, CHECK_DNS)]
     *each, credential = await asyncio.gather(*map(ask, replicas.all), try_credential(trial, agent))
     rows += [row for some in each for row in some]
     if len(versions := sorted({it.version for _, it in rows} - {""})) > 1:
@@ -109,4 +108,4 @@ def _judge_error(agent: Agent, error: GatewayError) -> Finding:
         return Finding("FAIL", "its card needs credentials", "Give the agent `credentials`.")
     if error.problem is Problem.CREDENTIAL_FAILED:
         return Finding("FAIL", f"its card was not given: {error.cause}", "Correct its `credentials`.")
-    return Finding("FAIL", error.cause or error.message, error.remedy or _REACH_AGENT)
+    return Finding("FAIL", error.cause or error.message, error.remedy or CHECK_REACH)
