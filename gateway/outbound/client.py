@@ -35,6 +35,7 @@ class Response(Struct, eq=False):
     _pool: Pool
     _connection: Connection | None
     _upload: asyncio.Task[None] | None
+    _carrier: Connection
 
     def close(self) -> None:
         if (connection := self._connection) is None:
@@ -45,6 +46,9 @@ class Response(Struct, eq=False):
             connection.close()
         else:
             self._pool.give_back(connection)
+
+    def discard_connection(self) -> None:
+        self._pool.discard(self._carrier)
 
     def close_soon(self, seconds: float) -> None:
         """For a body that nobody needs: it gets a moment to end, so that the connection can be kept."""
@@ -119,7 +123,7 @@ class Client:
             raise
         group.patience.answered(connection.age, reply.headers.get(_KEEP_ALIVE))
         connection.content = content
-        response = Response(reply.code, reply.headers, content, self.pool, connection, upload)
+        response = Response(reply.code, reply.headers, content, self.pool, connection, upload, connection)
         content.on_eof(response.close)
         return response
 

@@ -166,6 +166,14 @@ class Pool:
         if len(self.idle_since) > self._most_idle:
             self._drop(next(iter(self.idle_since)))
 
+    def discard(self, connection: Connection) -> None:
+        """Close it, whether it is idle or in use."""
+        if connection in self.idle_since:
+            self._drop(connection)
+        else:
+            connection.protocol.abort()
+            connection.close()
+
     async def close(self) -> None:
         self._sweeping.cancel()
         for connection in list(self.idle_since):

@@ -71,3 +71,6 @@ class HttpReply:
             self._response.close_soon(LINGER_SECONDS)
         else:
             self._response.close()
+
+    def discard_connection(self) -> None:
+        self._response.discard_connection()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 import uuid
 from time import monotonic
@@ -15,6 +16,7 @@ from gateway.bounds.leases import Lease
 from gateway.bounds.memory import LARGE_BYTES
 from gateway.credentials.credential import Credential
 from gateway.protocol import jsontext
+from gateway.protocol.bindings import jsonrpc
 from gateway.protocol.bindings.binding import Envelope, Request
 from gateway.protocol.dialects import EXTENSIONS_HEADERS
 from gateway.protocol.dialects.shapes import Reading, Unreadable
@@ -23,7 +25,7 @@ from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.telemetry.call import Call
-from gateway.upstream import refusals, secrets
+from gateway.upstream import call_ids, refusals, secrets
 from gateway.upstream.errors import Broken, NotConnected, error_page
 from gateway.upstream.replicas import Replica
 
@@ -57,12 +59,22 @@ class Sender(Struct, frozen=True):
     reply_headers: dict[str, str]
 
 
+class Exchange(Struct, gc=False):
+    """One request, and the reply that came for it."""
+
+    operation: Operation
+    call_id: str | None  # None in a binding that has no ids
+    secrets: frozenset[str]  # the link's, and this request's signature
+    reply: Reply
+
+
 class Link:
     """`tag` names the replica or session that holds the conversation, once that is known."""
 
     __slots__ = (
         "_answered",
         "_guessing",
+        "_last_reply",
         "_patterns",
         "_reading",
         "_replica",
@@ -84,6 +96,7 @@ class Link:
         self._patterns = to.upstream.credential_patterns
         self._replica: Replica | None = None  # the one in use, which counts this call as load
         self._answered = self._guessing = False
+        self._last_reply: Reply | None = None
         self.last_reply_bytes = 0  # what it added to the call's memory
         self._aim(endpoint)
         sender.lease.on_end.append(self.close)
@@ -113,10 +126,15 @@ class Link:
             self._replica.condition.busy -= 1
             self._replica = None
 
+    def discard_connection(self) -> None:
+        """Close the connection that carried the last reply, which is withheld: the next one on it may be wrong too."""
+        if self._last_reply:
+            self._last_reply.discard_connection()
+
     async def call(self, operation: Operation, params: Json) -> Any:
         """The model's result of a call that does not stream."""
         try:
-            return await self._read(operation, await self._open(operation, params))
+            return await self._read(await self._open(operation, params))
         except AgentError as error:
             if not self.changes_dialect(operation, error):
                 raise
@@ -124,7 +142,7 @@ class Link:
 
     async def stream(self, operation: Operation, params: Json) -> Events:
         """Returns once the upstream has begun to answer. Give an `AgentError` from it to `changes_dialect`."""
-        return Events(self, operation, await self._open(operation, params))
+        return Events(self, await self._open(operation, params))
 
     async def get_task(self, task_id: str, history_length: int | None = None) -> Json:
         params: Json = {"taskId": task_id} | ({} if history_length is None else {"historyLength": history_length})
@@ -168,15 +186,17 @@ class Link:
             raise GatewayError(Problem.UPSTREAM_FAILED, message, cause="the agent answered -32009", remedy=remedy)
         return other is not None
 
-    async def _open(self, operation: Operation, params: Json) -> Reply:
+    async def _open(self, operation: Operation, params: Json) -> Exchange:
         upstream, credential, sender = self.to.upstream, self.to.credential, self.sender
         lease, report = sender.lease, sender.report
         report.waiting_since = monotonic()
         headers = await self._headers()
-        request = await lease.memory.work(self._encode, operation, params)
+        call_id = call_ids.next_id()
+        request = await lease.memory.work(self._encode, operation, params, call_id)
         target = self.endpoint.target_for(request.path)
         transport: Transport = await upstream.over_grpc(self.endpoint.grpc) if self.endpoint.grpc else upstream
-        sign = self._sign if credential.signs else None
+        signature: set[str] = set()
+        sign = functools.partial(self._sign, signature) if credential.signs else None
         sent_before, retries = report.sent, int(operation in READS)
         tried: list[Replica] = []
         replica = self._replica or upstream.replicas.only or await self._choose(tried)
@@ -205,7 +225,11 @@ class Link:
                     raise
             else:
                 self._note(replica, reply, sent_before)
-                return reply
+                self._last_reply, hidden = reply, self.secrets | signature if signature else self.secrets
+                if operation in SENDS:  # its task may quote the signature in a later reply
+                    self.secrets = hidden
+                has_id = self.endpoint.binding.name == jsonrpc.NAME
+                return Exchange(operation, call_id if has_id else None, hidden, reply)
         raise self._unreachable(failure or NotConnected("no such replica", "no_address"))
 
     async def _headers(self) -> CIMultiDict[str]:
@@ -225,9 +249,9 @@ class Link:
             self._keep_secret(value)
         return headers
 
-    async def _sign(self, *request: Any) -> dict[str, str]:
+    async def _sign(self, made: set[str], *request: Any) -> dict[str, str]:
         signature = dict(await self.to.credential.sign(*request))
-        self.secrets |= set(signature.values())
+        made.update(signature.values())
         return signature
 
     def _keep_secret(self, credential: str) -> None:
@@ -235,10 +259,9 @@ class Link:
             self.secrets |= {credential}
             self._patterns += secrets.token_pattern(credential)
 
-    def _encode(self, operation: Operation, params: Json) -> Request:
-        endpoint, envelope, report = self.endpoint, self.sender.envelope, self.sender.report
+    def _encode(self, operation: Operation, params: Json, call_id: str) -> Request:
+        endpoint, report = self.endpoint, self.sender.report
         encoded = endpoint.dialect.encode_params(operation, params, endpoint.tenant, report.lost)
-        call_id = envelope.id if type(envelope.id) in (str, int) else report.request_id
         return endpoint.binding.request(endpoint.dialect, operation, encoded, call_id)
 
     async def _choose(self, tried: list[Replica]) -> Replica | None:
@@ -269,57 +292,72 @@ class Link:
                 shown = secrets.hide_in_result(value.encode(), self._patterns).decode()
                 sender.reply_headers[name if name == "request-id" else self.pair.caller.extensions_header] = shown
 
-    async def _read(self, operation: Operation, reply: Reply) -> Any:
+    async def _read(self, exchange: Exchange) -> Any:
         """The model's result in a reply that is not a stream. It is judged by its body, whatever its label."""
-        body, credential = await reply.body(), self.to.credential
-        if refusal := refusals.read_refusal(reply, body, self.secrets, personal=credential.personal):
-            if reply.status == 401:
-                credential.forget(self.sender.token)
-            raise refusal
-        if not body and operation is Operation.DELETE_PUSH and reply.status < 300:
-            return {}
-        return await self._decode_any(operation, body, reply)
+        reply, credential = exchange.reply, self.to.credential
+        body = await reply.body()
+        try:
+            if refusal := refusals.read_refusal(reply, body, exchange.secrets, personal=credential.personal):
+                if exchange.call_id:
+                    call_ids.check(jsontext.find_id(body[: jsonrpc.PEEK_BYTES]), exchange.call_id)
+                if reply.status == 401:
+                    credential.forget(self.sender.token)
+                raise refusal
+            if not body and exchange.operation is Operation.DELETE_PUSH and reply.status < 300:
+                return {}
+            return await self._decode_any(exchange, body)
+        except call_ids.WrongReply:
+            self._withhold(reply)
+            raise
 
-    async def _decode_any(self, operation: Operation, body: jsontext.Buffer, reply: Reply) -> Any:
+    def _withhold(self, reply: Reply) -> None:
+        reply.discard_connection()
+        for name in ("request-id", self.pair.caller.extensions_header):
+            self.sender.reply_headers.pop(name, None)
+
+    async def _decode_any(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
         memory = self.sender.lease.memory
         self.last_reply_bytes = len(body)
         try:
             if len(body) <= LARGE_BYTES:
-                return self._decode(operation, body, reply)
+                return self._decode(exchange, body)
             self.last_reply_bytes += await memory.weigh(body, paid=True)
-            return await memory.work(self._decode, operation, body, reply)
+            return await memory.work(self._decode, exchange, body)
         finally:
             if self._guessing and self._answered:
                 self._guessing = False
-                self.to.discovery.confirmed(self.agent_id, self.endpoint, operation)
+                self.to.discovery.confirmed(self.agent_id, self.endpoint, exchange.operation)
 
-    def _decode(self, operation: Operation, body: jsontext.Buffer, reply: Reply) -> Any:
+    def _decode(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
         """The model's result in one body or event. It may run on a thread, so it changes nothing that calls share."""
-        endpoint = self.endpoint
+        endpoint, operation = self.endpoint, exchange.operation
         try:
             shown = secrets.hide_in_result(body, self._patterns)
             value = jsontext.parse(shown, self.sender.lease.limits.nesting, mend=True, keep_leaves=True)
-            held = endpoint.binding.result(value, reply.status, self._reading.lost)
+            if exchange.call_id and type(value) is dict:
+                call_ids.check(value.get("id"), exchange.call_id)
+            held = endpoint.binding.result(value, exchange.reply.status, self._reading.lost)
             result = endpoint.dialect.decode_result(operation, held, self._reading)
         except (jsontext.BadJson, Unreadable) as error:
-            raise self._not_a2a(str(error), reply, body) from None
+            raise self._not_a2a(str(error), exchange, body) from None
         except AgentError as error:
             self.sender.report.waiting_since = 0
             self._answered |= error.problem not in (Problem.METHOD_NOT_FOUND, Problem.VERSION_NOT_SUPPORTED)
-            raise AgentError(error.code, *secrets.hide_in([error.message, error.data], self.secrets)) from None
+            raise AgentError(error.code, *secrets.hide_in([error.message, error.data], exchange.secrets)) from None
         self._answered, self.sender.report.waiting_since = True, 0
-        if self.secrets:
+        if exchange.secrets:
             told = result[1] if type(result) is tuple else result
             for task in told["tasks"] if operation is Operation.LIST_TASKS else [told]:
-                secrets.hide_in_failure(task, self.secrets)
+                secrets.hide_in_failure(task, exchange.secrets)
         return result
 
-    def _not_a2a(self, complaint: str, reply: Reply, body: jsontext.Buffer) -> GatewayError:
+    def _not_a2a(self, complaint: str, exchange: Exchange, body: jsontext.Buffer) -> GatewayError:
+        reply = exchange.reply
         status, label = reply.status, reply.headers.get("Content-Type", "").partition(";")[0][:50]
         if status >= 400:
             # Work IQ says "wrong tenant" with a 400, which is the caller's to act on.
             callers = status < 500 and self.to.credential.personal
-            return error_page(status, label, refusals.explanation(body, self.secrets) if callers else "")
+            return error_page(status, label, refusals.explanation(body, exchange.secrets) if callers else "")
         message = f"The agent's reply (HTTP {status}) {complaint}."
         if status >= 300:
             message = f"The agent answered with a redirect (HTTP {status}), which the gateway does not follow."
@@ -329,23 +367,23 @@ class Link:
 class Events:
     """The upstream's stream, read by `read` until that gives None. Then its `reply` must be closed."""
 
-    __slots__ = ("_failure", "_link", "_operation", "_whole", "large", "reply")
+    __slots__ = ("_exchange", "_failure", "_link", "_whole", "large", "reply")
 
-    def __init__(self, link: Link, operation: Operation, reply: Reply) -> None:
-        self._link, self._operation, self.reply = link, operation, reply
+    def __init__(self, link: Link, exchange: Exchange) -> None:
+        self._link, self._exchange, self.reply = link, exchange, exchange.reply
         self._failure: GatewayError | None = None
         self._whole = False
         self.large: tuple[int, ...] = ()  # the `id` of each event of the last read that needs a thread
 
     async def read(self, patience: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""
-        link, operation, reply = self._link, self._operation, self.reply
+        link, exchange, reply = self._link, self._exchange, self.reply
         if self._failure:
             raise self._failure
         if reply.status != 200:
             if self._whole:
                 return None
-            event = await link._read(operation, reply)
+            event = await link._read(exchange)
             self._whole, self.large = True, (id(event),)
             return [event]
         if (texts := await reply.events(patience)) is None:
@@ -354,11 +392,13 @@ class Events:
         try:
             for text in texts:
                 if len(text) > LARGE_BYTES or link._guessing:
-                    events.append(await link._decode_any(operation, text, reply))
+                    events.append(await link._decode_any(exchange, text))
                     self.large += (id(events[-1]),)
                 else:
-                    events.append(link._decode(operation, text, reply))
+                    events.append(link._decode(exchange, text))
         except GatewayError as error:
+            if isinstance(error, call_ids.WrongReply):
+                link._withhold(reply)
             if not events:
                 raise
             self._failure = error.noting()

@@ -51,6 +51,9 @@ class Reply(Protocol):
 
     def close(self, *, finished: bool) -> None: ...
 
+    def discard_connection(self) -> None:
+        """No later call gets a reply from the connection that carried this one, if replies on it can be confused."""
+
 
 class Transport(Protocol):
     async def send(

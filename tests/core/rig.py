@@ -54,6 +54,9 @@ class Answer:
     def close(self, *, finished):
         pass
 
+    def discard_connection(self):
+        pass
+
 
 class Rig:
     """Its agents speak 0.3, which needs no card. `answer(params)` gives the upstream's result."""

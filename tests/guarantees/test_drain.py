@@ -122,5 +122,6 @@ async def test_a_rolling_restart_of_two_replicas_fails_no_call(tmp_path, redis_s
                     await until(lambda stage=stage: is_ready(stage))
                     ready.append(stage)
                 await more(24)
-            heard = [call.json["id"] for call in upstream.calls if "message" in call.json["params"]]
-            assert sorted(heard) == sorted(body["id"] for body in sends)
+            heard = [call.json for call in upstream.calls if "message" in call.json["params"]]
+            heard_ids, sent_ids = (sorted(it["params"]["message"]["messageId"] for it in its) for its in (heard, sends))
+            assert heard_ids == sent_ids

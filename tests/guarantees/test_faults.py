@@ -189,7 +189,7 @@ async def test_a_caller_that_leaves_while_the_upstream_works_ends_the_upstreams_
     upstream, phases = world.upstream, ["reply", "first event", "later event"]
 
     async def answer(call):
-        phase = phases[CALLERS.index(call.json["id"])]
+        phase = call.json["params"]["message"]["metadata"]["phase"]
         working = {"task": upstream.task(str(uuid.uuid4()), str(uuid.uuid4()), "working")}
         if phase != "reply":
             await call.open_stream(*[working] * (phase == "later event"))
@@ -198,7 +198,8 @@ async def test_a_caller_that_leaves_while_the_upstream_works_ends_the_upstreams_
     upstream.answer, heard = answer, len(upstream.calls)
     try:
         bodies = {
-            caller: send(stream=it != "reply") | {"id": caller} for caller, it in zip(CALLERS, phases, strict=False)
+            caller: send(stream=it != "reply", metadata={"phase": it})
+            for caller, it in zip(CALLERS, phases, strict=False)
         }
         peers = [(await stage.connect(caller, "scripted", body)).send() for caller, body in bodies.items()]
         await peers[-1].reader.readuntil(b"working")

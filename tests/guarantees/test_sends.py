@@ -47,7 +47,8 @@ async def test_a_send_that_dies_on_a_reused_connection_is_not_repeated_there_or_
         await asyncio.gather(*(world.stage.new_task("alice", agent) for _ in range(4)))
         world.upstream.answer = world.other.answer = drop
         assert summary(await world.stage.call("alice", agent, body)) == (502, "UPSTREAM_FAILED", "unknown")
-        assert [call.json["id"] for call in world.upstream.calls + world.other.calls].count(body["id"]) == 1
+        heard = [call.json["params"]["message"]["messageId"] for call in world.upstream.calls + world.other.calls]
+        assert heard.count(body["params"]["message"]["messageId"]) == 1
 
 
 @pytest.mark.parametrize(

@@ -232,3 +232,6 @@ class GrpcReply:
         else:
             self._call.cancel()
         self._release()
+
+    def discard_connection(self) -> None:
+        """The channel stays: each call has an HTTP/2 stream of its own, so no reply can reach another call."""
