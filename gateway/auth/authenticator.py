@@ -1,14 +1,15 @@
 """Turns a request's headers into a principal.
 
-A verdict is cached until its token expires or its key is withdrawn. Refusals are not cached, so junk evicts nobody.
+An accepted token is cached until it expires, its key is withdrawn, or its issuer must be asked about it again.
+Refused tokens are not cached, so invalid tokens cannot push valid ones out.
 """
 
 import asyncio
+import json
 import re
 import time
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy
 
@@ -85,7 +86,7 @@ class Authenticator:
             case (Trust() as trust, Key() | None as key):
                 if trust not in self._trusts.get(trust.issuer, ()):
                     claims = principal.claims
-                    trust = self._trust_for(claims, opaque=key is None)
+                    trust = self._trust_for(claims, introspected=key is None)
                     principal = trust.principal(claims, key, principal.token, principal.introspected)
                 if key and self._key_sets[trust.source].withdrew(key):
                     raise unpublished_key(key.jwk.get("kid"))
@@ -164,31 +165,45 @@ class Authenticator:
         )
 
     async def _verify(self, token: Jwt, text: str) -> Principal:
-        """All that needs no key is checked first, so that a hopeless token causes no fetch."""
+        """The checks that need no request come first, and only a correctly signed JWT is introspected."""
         expires = valid_until(token.claims, time.time())
-        trust = self._trust_for(token.claims, opaque=False)
+        trust = self._trust_for_jwt(token.claims)
         key = await self._key_sets[trust.source].signer(token, self._routes[trust.source])
+        if self._introspector and trust.config.introspection:
+            return await self._introspect(self._introspector, text, token.claims, key)
         principal = trust.principal(token.claims, key, text)
         self._verdicts.add(principal, expires, trust, key)
         return principal
 
-    async def _introspect(self, introspector: Introspector, text: str) -> Principal:
-        claims = await introspector.claims(text)
+    async def _introspect(
+        self, introspector: Introspector, text: str, signed: Claims | None = None, key: Key | None = None
+    ) -> Principal:
+        """For a JWT, `signed` are its claims and `key` has verified them."""
+        ask_again = time.time() + introspector.config.cache_seconds
+        claims = await introspector.claims(text, signed)
         now = time.time()
-        ask_again = now + introspector.config.cache_seconds
-        # An answer need not have an `exp`.
-        expires = min(valid_until({"exp": ask_again + 1} | claims, now), ask_again)
-        trust = self._trust_for(claims, opaque=True)
-        principal = trust.principal(claims, None, text, msgspec.json.encode(claims))
-        self._verdicts.add(principal, expires, trust, None)
+        # An answer need not have an `exp`. The default only has to outlast `ask_again`.
+        expires = valid_until({"exp": max(ask_again, now) + 1} | claims, now)
+        trust = self._trust_for(claims, introspected=True)
+        principal = trust.principal(claims, key, text, json.dumps(claims).encode())
+        self._verdicts.add(principal, min(expires, ask_again), trust, key)
         return principal
 
-    def _trust_for(self, claims: Claims, *, opaque: bool) -> Trust:
+    def _trust_for_jwt(self, claims: Claims) -> Trust:
+        """A JWT with no audience, such as Keycloak's lightweight token, may get one from introspection."""
+        if self._introspector and self._introspector.issuer == claims.get("iss"):
+            trusts = self._trusts[self._introspector.issuer]
+            if not any(trust.audiences(claims) for trust in trusts):
+                return next(trust for trust in trusts if trust.config.introspection)
+        return self._trust_for(claims, introspected=False)
+
+    def _trust_for(self, claims: Claims, *, introspected: bool) -> Trust:
+        """The first entry with the token's issuer and one of its audiences."""
         issuer = claims.get("iss")
         if not isinstance(issuer, str):
             raise invalid_token("The token has no iss claim. Get one that names its issuer.", "the token has no `iss`")
-        # An introspection endpoint vouches only for the entries that name it.
-        trusts = [trust for trust in self._trusts.get(issuer, ()) if trust.config.introspection or not opaque]
+        # An introspection answer counts only for the entries that have `introspection`.
+        trusts = [trust for trust in self._trusts.get(issuer, ()) if trust.config.introspection or not introspected]
         if not trusts:
             raise invalid_token(
                 "The token's issuer is not one that this gateway accepts. "

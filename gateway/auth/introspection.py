@@ -1,7 +1,7 @@
-"""Asks an issuer about an opaque token (RFC 7662).
+"""Asks an issuer whether a token is active, and what its claims are (RFC 7662).
 
-Anyone can make up a token, so the questions are bounded: calls with one token share one, only so many are under way
-at once, and a "no" is remembered briefly.
+Anyone can make up a token, so the requests are bounded. Calls with the same token share one request, at most `AT_ONCE`
+requests run at a time, and an inactive token is remembered for a few seconds.
 """
 
 import asyncio
@@ -34,22 +34,30 @@ class Introspector:
         self.issuer = issuer
         self.problem: FetchError | None = None
         self._fetcher = fetcher
-        self._flights: Flights[Claims] = Flights()
+        self._flights: Flights[Claims | None] = Flights()
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._inactive: TTLCache[bytes, None] = TTLCache(MAX_INACTIVE, INACTIVE_SECONDS, time.time)
+        self._warned_of_jwts = False
 
-    async def claims(self, token: str) -> Claims:
-        """What the issuer says of an active token. Raises a 401, or a 503 if the issuer gives no answer."""
+    async def claims(self, token: str, signed: Claims | None = None) -> Claims:
+        """The claims of an active token. Raises a 401, or a 503 if the issuer gives no answer.
+
+        `signed` are the verified claims of a JWT. The answer only adds those that they lack, so that a caller has the
+        same name with and without introspection.
+        """
         digest = token_digest(token)
         if digest not in self._inactive:
             if len(self._flights) >= MAX_WAITING:
-                raise undecided(f"{MAX_WAITING} opaque tokens are waiting for their issuer already", "", RETRY_SECONDS)
+                raise undecided(f"{MAX_WAITING} tokens are waiting for their issuer already", "", RETRY_SECONDS)
             try:
                 answer = await self._flights.join(digest, lambda: self._ask(token))
             except FetchError as error:
                 raise undecided(error.cause, error.remedy, RETRY_SECONDS) from None
-            if answer["active"]:
-                return {"iss": self.issuer} | {name: value for name, value in answer.items() if value is not None}
+            if answer is None and signed:
+                self._warn_of_jwts()
+                return signed
+            if answer and answer["active"]:
+                return {"iss": self.issuer} | _without_nulls(answer) | _without_nulls(signed or {})
             self._inactive[digest] = None
         raise invalid_token(
             "The token has expired, is revoked or is unknown to its issuer. Get a new one.",
@@ -62,7 +70,12 @@ class Introspector:
         with contextlib.suppress(FetchError):
             await self._ask("a2a-gateway-check")
 
-    async def _ask(self, token: str) -> Claims:
+    def _warn_of_jwts(self) -> None:
+        if not self._warned_of_jwts:
+            _log.warning("%s does not introspect JWTs, so each works until it expires", self.config.url)
+        self._warned_of_jwts = True
+
+    async def _ask(self, token: str) -> Claims | None:
         try:
             answer = await self._post(token)
         except FetchError as error:
@@ -73,7 +86,8 @@ class Introspector:
         self.problem = None
         return answer
 
-    async def _post(self, token: str) -> Claims:
+    async def _post(self, token: str) -> Claims | None:
+        """The issuer's answer, or None if it does not introspect this type of token."""
         config = self.config
         form, headers = client_secret_proof(config.client_id, config.client_secret, config.client_auth)
         form |= {"token": token, "token_type_hint": "access_token"}
@@ -82,8 +96,11 @@ class Introspector:
                 fetched = await self._fetcher.fetch(config.url, FETCH_SECONDS, headers, form)
         except TimeoutError:
             raise FetchError(f"{config.url} answers too slowly for so many tokens", "raise `cache_seconds`") from None
+        error = fetched.document.get("error") if fetched.status == 400 else None
+        if error == "unsupported_token_type":
+            return None
         # Some issuers answer 400 to another issuer's token, where the RFC asks for `active: false`.
-        if fetched.status == 400 and fetched.document.get("error") in ("unsupported_token_type", "invalid_token"):
+        if error == "invalid_token":
             return {"active": False}
         if fetched.status != 200 or not isinstance(fetched.document.get("active"), bool):
             raise FetchError(
@@ -91,3 +108,7 @@ class Introspector:
                 "check `url`, `client_id` and `client_secret` under `introspection`, and that it may introspect",
             )
         return fetched.document
+
+
+def _without_nulls(claims: Claims) -> Claims:
+    return {name: value for name, value in claims.items() if value is not None}

@@ -47,8 +47,9 @@ class Trust:
         return frozenset(strings(find_claim(claims, self.config.claims.audience or usual)))
 
     def principal(self, claims: Claims, key: Key | None, token: str, introspected: bytes = b"") -> Principal:
-        """The caller of a token that `key` has verified, or, without one, that the issuer has vouched for."""
+        """The caller of a token that is known to be genuine. `key` verified its signature; an opaque one has none."""
         self._check_claims(claims)
+        self._check_binding(claims)
         if self.tenant and key:
             self._check_tenant(claims, key)
         names = self.config.claims
@@ -95,6 +96,16 @@ class Trust:
                     "The token is an ID token or a refresh token. Send the access token.",
                     f"not an access token: its `{name}` is {quoted(claims[name])}",
                 )
+
+    def _check_binding(self, claims: Claims) -> None:
+        """A token with `cnf` (RFC 7800) is valid only with proof of a key, and the gateway checks no such proof."""
+        if claims.get("cnf") and not self.config.proxy_checks_token_binding:
+            raise invalid_token(
+                "The token is bound to a key or certificate (cnf), which this gateway cannot check. "
+                "Get a plain bearer token.",
+                "the token has `cnf`; if a proxy in front checks the binding, set `proxy_checks_token_binding`",
+                "auth.issuers.proxy_checks_token_binding",
+            )
 
     def _check_tenant(self, claims: Claims, key: Key) -> None:
         """Tenants share Entra's key sets, in which a key may be marked as one tenant's alone."""

@@ -25,7 +25,7 @@ class Principal(msgspec.Struct, frozen=True, array_like=True):
     tenant: str = ""
     headers: dict[str, str] = msgspec.field(default_factory=dict)
     client_key: bytes = bytes(8)
-    introspected: bytes = b""  # what the issuer said of an opaque token, as JSON
+    introspected: bytes = b""  # the claims as JSON, if they come wholly or partly from introspection
     basis: object = None
     token: str = ""
 

@@ -67,7 +67,14 @@ class Issuer(Section):
         default=None, description="Where the keys are. Default: OpenID Connect discovery."
     )
     claims: Claims = Field(default_factory=Claims, description="Other claim names than the usual ones.")
-    introspection: Introspection | None = Field(default=None, description="Also accepts opaque tokens (RFC 7662).")
+    introspection: Introspection | None = Field(
+        default=None, description="Asks the issuer whether each token, JWT or opaque, is still active (RFC 7662)."
+    )
+    proxy_checks_token_binding: bool = Field(
+        default=False,
+        description="Accepts tokens that are bound to a key or certificate (`cnf`). "
+        "Set it only if a proxy in front of the gateway checks that binding.",
+    )
     tls: UpstreamTls | None = Field(default=None, description="TLS toward the issuer.")
     proxy_url: ProxyUrl | None = Field(default=None, description="An HTTP proxy for reaching the issuer.")
     token: Secret | None = Field(default=None, description="A bearer token for fetching its discovery and keys.")
