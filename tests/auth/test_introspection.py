@@ -1,4 +1,4 @@
-"""Introspection of opaque tokens and JWTs, against a scripted endpoint. tests/real/identity runs them against a certified one."""
+"""Introspection, against a scripted endpoint. tests/real/identity uses a certified one."""
 
 import asyncio
 import time
