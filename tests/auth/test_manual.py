@@ -37,7 +37,7 @@ async def test_an_issuers_tokens_with_a_scope_for_reading(start, http, user):
 
 async def test_opaque_tokens(start, http, issuer, upstream):
     issuer.replies["/introspect"] = lambda: web.json_response({"active": True, "sub": "alice", "aud": AUDIENCE})
-    gateway = await start("opaque tokens")
+    gateway = await start("about each token")
     assert (await ask(http, gateway.url, send(), bearer("opaque"))).result
     assert upstream.calls[0].headers["X-Gateway-Caller"] == "alice"
 
