@@ -37,6 +37,7 @@ class Call(Struct, gc=False):
     references: Sequence[Reference]
     keep_days: int
     replica: bytes
+    all_or_none: bool = False
 
 
 class BatchingStore(Store):
@@ -44,6 +45,7 @@ class BatchingStore(Store):
         self.healthy = True
         self._name = name
         self._shares_limits = shares_limits
+        self._sharded = False
         self._windows = Windows()
         self._calls: deque[Call] = deque()
         self._crowded = False  # the last batch had more than one call
@@ -75,6 +77,29 @@ class BatchingStore(Store):
         call = Call(answer, owner, limits, references, keep_days, replica)
         if len(references) > BATCH_SIZE:
             return self._admit_in_parts(call)
+        return self._enqueue(call)
+
+    def claim_all(
+        self, owner: bytes, references: Sequence[Reference], keep_days: int, replica: bytes = b""
+    ) -> Awaitable[Verdict]:
+        if self._sharded or len(references) > BATCH_SIZE:
+            return self._claim_in_steps(owner, references, keep_days, replica)
+        answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        return self._enqueue(Call(answer, owner, (), references, keep_days, replica, all_or_none=True))
+
+    async def _claim_in_steps(
+        self, owner: bytes, references: Sequence[Reference], keep_days: int, replica: bytes
+    ) -> Verdict:
+        reads = [Reference(it.scope, it.kind, it.id, claim=False) for it in references]
+        contexts = [it for it in references if it.kind == "context"]
+        if (verdict := await self.admit(owner, (), reads, 0)).has_other_owner(owner):
+            return verdict
+        if (await self.admit(owner, (), contexts, keep_days, replica)).has_other_owner(owner):
+            return await self.admit(owner, (), reads, 0)
+        return await self.admit(owner, (), references, keep_days, replica)
+
+    def _enqueue(self, call: Call) -> Awaitable[Verdict]:
+        answer, limits = call.answer, call.limits
         if self._outage or len(self._calls) >= QUEUE_SIZE:
             self._answer_locally([call], self._outage or StoreDown(f"too many calls are waiting for {self._name}"))
             return answer
@@ -83,7 +108,7 @@ class BatchingStore(Store):
                 answer.set_result(refusal)
                 return answer
             call.limits = ()
-        if references or call.limits:
+        if call.references or call.limits:
             self._calls.append(call)
             self._queued.set()
         else:

@@ -77,6 +77,9 @@ class Verdict(Struct, gc=False):
     refused: int = 0
     day: int = 0
 
+    def has_other_owner(self, owner: bytes) -> bool:
+        return any(record and record.owner != owner for record in self.records)
+
 
 class Caller(Struct, frozen=True, gc=False, order=True):
     """Who stands behind an owner's digest, and the name of one of its task lists."""
@@ -141,6 +144,16 @@ class Store(ABC):
         The limits of one call name one agent. A refused call claims nothing. The owner's use of a record makes it last
         `keep_days` more. With no references and no quota this never raises: while the store is down, the process
         enforces the limits alone.
+        """
+
+    @abstractmethod
+    def claim_all(
+        self, owner: bytes, references: Sequence[Reference], keep_days: int, replica: bytes = b""
+    ) -> Awaitable[Verdict]:
+        """Like `admit`, but if any of these records is another owner's, nothing is claimed.
+
+        Shards cannot do that in one step. There all records are read, then the contexts are claimed, and then the rest.
+        So a lost race can leave a context claimed without its task, but never a task in another owner's context.
         """
 
     @abstractmethod

@@ -36,6 +36,10 @@ class _Row(Struct, gc=False):
     note: bytes | None
 
 
+def _record(row: _Row | None) -> Record | None:
+    return Record(row.owner, row.replica, formats.decode_text(row.note or b"")) if row else None
+
+
 def _quota_key(limit: Limit, day: int) -> tuple[bytes, bytes, str, int]:
     return formats.agent_digest(limit.agent), limit.subject, limit.window, quotas.last_day(limit.window, day)
 
@@ -153,16 +157,19 @@ class Database:
 
     def _use_records(self, batch: Sequence[Call], today: int) -> list[list[Record | None]]:
         """Reads all rows at once, applies the calls to them in order, and writes those that changed."""
-        digests = [formats.record_digest(reference) for call in batch for reference in call.references]
+        digests_by_call = [[*map(formats.record_digest, call.references)] for call in batch]
+        wanted = [*chain.from_iterable(digests_by_call)]
         query = f"""SELECT digest, owner, replica, stamp, records.last_day, note FROM records
-            LEFT JOIN notes USING (digest) WHERE digest IN ({",".join("?" * len(digests))}) AND records.last_day >= ?"""
-        rows = {row[0]: _Row(*row) for row in self.sql.execute(query, [*digests, today])}
+            LEFT JOIN notes USING (digest) WHERE digest IN ({",".join("?" * len(wanted))}) AND records.last_day >= ?"""
+        rows = {row[0]: _Row(*row) for row in self.sql.execute(query, [*wanted, today])}
         first_stamp = latest_stamp = self.value("SELECT latest FROM stamps")
-        changed, listed, found, next_digest = {}, [], [], iter(digests).__next__
-        for call in batch:
+        changed, listed, found = {}, [], []
+        for call, digests in zip(batch, digests_by_call, strict=True):
+            if call.all_or_none and any(rows[it].owner != call.owner for it in digests if it in rows):
+                found.append([_record(rows.get(it)) for it in digests])
+                continue
             records: list[Record | None] = []
-            for reference in call.references:
-                digest = next_digest()
+            for reference, digest in zip(call.references, digests, strict=True):
                 listing = reference.listing if reference.kind == "task" else ""
                 row = rows.get(digest)
                 if row is None and reference.claim:
@@ -177,7 +184,7 @@ class Database:
                     if listing and row.stamp:
                         name, task = formats.list_digest(row.owner, listing), formats.encode_text(reference.id)
                         listed.append((name, row.stamp, task, formats.context_digest(reference.context), last_day))
-                records.append(Record(row.owner, row.replica, formats.decode_text(row.note or b"")) if row else None)
+                records.append(_record(row))
             found.append(records)
         self.write_rows("REPLACE INTO records VALUES {}", [astuple(row)[:5] for row in changed.values()])
         notes = [(row.digest, row.note, row.last_day) for row in changed.values() if row.note is not None]

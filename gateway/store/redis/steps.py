@@ -20,8 +20,9 @@ from gateway.store.redis.scripts import ADMIT, Command, Execute
 # The script's keys, and the packed arguments.
 _Step = tuple[list[bytes], bytes]
 
-_LIMITS, _RECORD, _NAME, _LISTED_TASK = range(4)
+_LIMITS, _RECORD, _NAME, _LISTED_TASK, _ALL_OR_NONE = range(5)
 _PACK_LIMITS: Final = struct.Struct(">BBH").pack
+_PACK_ALL_OR_NONE: Final = struct.Struct(">BH").pack
 _PACK_BOUND: Final = struct.Struct(">dd").pack
 _PACK_RECORD: Final = struct.Struct(">B12s8sH??5pI").pack
 _UNPACK_REFUSAL: Final = struct.Struct(">BQ").unpack
@@ -85,6 +86,8 @@ async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[Call]) ->
     for call in batch:
         if call.limits:
             steps.append(_spend(names, call, day, len(call.references)))
+        if call.all_or_none:
+            steps.append(([], _PACK_ALL_OR_NONE(_ALL_OR_NONE, len(call.references))))
         for reference in call.references:
             steps.append(_use(names, call, reference, listing=True))
     replies = iter((await execute([_command(steps)]))[0])

@@ -1,6 +1,9 @@
--- Runs the steps that steps.py packed into ARGV[1], taking their keys from KEYS in order. Each step has one reply.
-local LIMITS, NAME, LISTED_TASK = 0, 2, 3
-local steps, at, keys_taken, skip = ARGV[1], 1, 0, 0
+-- Runs the steps that steps.py packed into ARGV[1], taking their keys from KEYS in order.
+-- Each step has one reply, except ALL_OR_NONE, which has none.
+local LIMITS, NAME, LISTED_TASK, ALL_OR_NONE = 0, 2, 3, 4
+local steps, at, keys_taken = ARGV[1], 1, 0
+-- How many of the next record steps do nothing, and how many only read.
+local skip, read_only = 0, 0
 local replies, listings = {}, {}
 
 local function next_key()
@@ -21,6 +24,19 @@ local function limits_step()
   return refusal
 end
 
+-- If one of the next `count` records has another owner, the steps of all of them only read.
+local function all_or_none_step()
+  local count
+  count, at = unpack_from('>xH', steps, at)
+  local ahead, key_index = at, keys_taken + 1
+  for _ = 1, count do
+    local kind, field, owner, text
+    kind, field, owner, text, ahead = unpack_from('>Bc12c8xxxxxxxxxI4c0', steps, ahead)
+    if has_other_owner(KEYS[key_index], field, owner) then read_only = count end
+    key_index = key_index + (kind == LISTED_TASK and 2 or 1)
+  end
+end
+
 -- `text` is a name's note, or a listed task's context digest and id.
 local function record_step(kind)
   local field, owner, keep_days, claim, listed, replica_bytes, replica, text
@@ -30,6 +46,9 @@ local function record_step(kind)
   if skip > 0 then
     skip = skip - 1
     return ''
+  end
+  if read_only > 0 then
+    read_only, claim, keep_days, list_key = read_only - 1, 0, 0, false
   end
   if replica_bytes == 0 then replica = '' end
   local value, made = use_record(key, field, owner, keep_days, claim == 1, listed == 1, replica)
@@ -50,7 +69,11 @@ end
 
 while at <= #steps do
   local kind = string.byte(steps, at)
-  replies[#replies + 1] = kind == LIMITS and limits_step() or record_step(kind)
+  if kind == ALL_OR_NONE then
+    all_or_none_step()
+  else
+    replies[#replies + 1] = kind == LIMITS and limits_step() or record_step(kind)
+  end
 end
 save_windows()
 for list_key, entries in pairs(listings) do list_entries(list_key, entries) end

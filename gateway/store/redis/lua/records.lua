@@ -22,6 +22,11 @@ local function write_record(key, field, value, last_day, upkeep)
   if due then sweep_bucket(key) end
 end
 
+local function has_other_owner(key, field, owner)
+  local value = call('HGET', key, field)
+  return value and sub(value, 1, 8) ~= owner and unpack_from('>H', value, 9) >= today
+end
+
 -- Returns the record's value, or the empty string if there is none, and whether this use made it.
 local function use_record(key, field, owner, keep_days, claim, listed, replica)
   local found = call('HMGET', key, field, '')
