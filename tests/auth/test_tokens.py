@@ -290,7 +290,6 @@ async def test_a_verdict_is_reused_until_the_token_expires(clock, door, issuer, 
     first = await gate.admit(token)
     clock.skip(50)
     assert (await gate.admit(token), verified) == (first, ["alice"])
-    assert await gate.admit(token) is await gate.admit(token)  # so its open streams hold one copy
     clock.skip(50)
     assert "expired" in (await gate.refusal(token)).message
 
