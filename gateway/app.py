@@ -150,7 +150,7 @@ class Gateway:
         self._fetch_ahead()
         stack.callback(lambda: self._reading_ahead and self._reading_ahead.cancel())
 
-        self._public = Listener(self._front.handle, config.limits)
+        self._public = Listener(self._front.handle, config.limits, cancel_handlers=False)
         if config.admin:
             console = Console(lambda: self.core, config.admin.listen, self._usage.recent)
             admin = Listener(Admin(self._leases, self.metrics, console).handle, config.limits)
@@ -234,7 +234,7 @@ class Gateway:
         await self._public.stop_accepting()
         await self._until_idle(shutdown.drain)
         for lease in list(leases.open):
-            lease.interrupt(SHUTTING_DOWN)
+            lease.abort(SHUTTING_DOWN)
         await self._until_idle(_FAREWELL_SECONDS)
 
     async def _until_idle(self, seconds: float) -> None:

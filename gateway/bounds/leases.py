@@ -1,13 +1,18 @@
 """The open calls of a process, and what each of them holds.
 
-A call has one deadline at a time. Setting it costs an assignment and no timer: `Leases.expire` looks at all of them a
-few times a second, and cancels the task of one that is overdue.
+A call is stopped by a deadline (`with lease.deadline(...)`) or by an abort (`lease.abort(reason)`). Either one cancels
+the call's task, and the innermost scope turns that cancellation into an ordinary `GatewayError`. No other code looks at
+a `CancelledError`.
+
+A scope sets no timer. One watchdog, `Leases.expire`, looks at all calls a few times a second. It cancels an overdue or
+aborted call again each time, so an `await` that swallows a cancellation only delays the end.
 """
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from math import inf
 from time import monotonic
+from types import TracebackType
 from typing import Any
 
 from msgspec import Struct, field
@@ -18,6 +23,12 @@ from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.telemetry.call import Call
 
+
+class CallerLeft(GatewayError):
+    """The caller has closed its connection or cancelled its RPC, so nobody reads this error."""
+
+
+CALLER_LEFT = CallerLeft(Problem.REQUEST_TIMEOUT, "The caller has left.")
 STALLED_READER = GatewayError(Problem.REQUEST_TIMEOUT, "The caller stopped reading.", cause="limits.write_seconds")
 # The socket buffers of a call whose caller does not read hold up to this much, which no other bound counts.
 STALLED_READER_BYTES = 512 << 10
@@ -38,8 +49,8 @@ class Leases:
         self.background: set[asyncio.Task[Any]] = set()
 
     def begin(self, limits: Limits, report: Call) -> "Lease":
-        """For the running task, which must `close` it."""
-        lease = Lease(self, limits, report, asyncio.current_task(), Memory(self.budget, limits.buffered_bytes))
+        """The lease must be closed."""
+        lease = Lease(self, limits, report, Memory(self.budget, limits.buffered_bytes))
         self.open.add(lease)
         return lease
 
@@ -47,14 +58,14 @@ class Leases:
         """Wait for one tick, and then end the calls that are overdue."""
         await asyncio.sleep(_TICK_SECONDS * (1 + len(self.open) / _CALLS_PER_TICK))
         now = monotonic()
-        for lease in [it for it in self.open if it.deadline < now or it.quiet_at < now]:
-            if lease.deadline < now and lease.overdue:
-                lease.interrupt(lease.overdue)
+        for lease in [it for it in self.open if it.aborted or it.due < now or it.quiet_at < now]:
+            if lease.aborted or lease.due < now:
+                lease.cancel_task()
             elif lease.on_quiet:
                 lease.on_quiet()
         stalled = [it for it in self.open if it.writing]
-        for lease in sorted(stalled, key=lambda it: it.deadline)[:-MAX_STALLED_READERS]:
-            lease.interrupt(STALLED_READER)
+        for lease in sorted(stalled, key=lambda it: it.due)[:-MAX_STALLED_READERS]:
+            lease.abort(STALLED_READER)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> None:
         """Run `work` beside the calls, and ignore its failure. A drain waits for it."""
@@ -74,17 +85,18 @@ class Lease(Struct, eq=False):
     leases: Leases
     limits: Limits
     report: Call
-    task: asyncio.Task[Any] | None
     memory: Memory
-    deadline: float = inf
-    overdue: GatewayError | None = None  # what passing the deadline means
+    task: asyncio.Task[Any] | None = None  # the task that is inside a scope
+    cancellations: int = 0  # how many of that task's pending cancellations are this lease's own
+    due: float = inf  # the earliest deadline of the open scopes
+    overdue: GatewayError | None = None  # the error of that deadline
+    aborted: GatewayError | None = None
     caller_deadline: float = inf  # when the caller has said that it gives up, as gRPC callers can
     quiet_at: float = inf
     on_quiet: Callable[[], None] | None = None
     writing: bool = False  # a write to the caller is under way
     access: Any = None  # what the call was allowed, for the core to judge again after a reload
     on_end: list[Callable[[], None]] = field(default_factory=list)
-    _interruption: GatewayError | None = None
 
     def require_room(self) -> None:
         if len(self.leases.open) > self.limits.open_calls:
@@ -100,21 +112,42 @@ class Lease(Struct, eq=False):
             held_by[share] = held_by.get(share, 0) + 1
         self.memory.shares = shares
 
-    def expect(self, seconds: float, overdue: GatewayError) -> None:
-        self.deadline, self.overdue = monotonic() + seconds, overdue
+    def deadline(self, seconds: float, error: GatewayError) -> "Scope":
+        """A scope that raises a copy of `error` if its block is still waiting after `seconds`."""
+        return Scope(self, monotonic() + seconds, error)
 
-    def interrupt(self, reason: GatewayError) -> None:
-        self.deadline = inf
-        if self.task and self._interruption is None:
-            self._interruption = reason
-            self.task.cancel()
-        elif self.task and self._interruption is self.overdue:  # a stream outlives a deadline, but no other reason
-            self._interruption = reason
+    def scope(self) -> "Scope":
+        """A scope with no deadline of its own. It raises an abort, or the deadline of a scope around it."""
+        return Scope(self, inf, None)
 
-    def interruption(self) -> GatewayError | None:
-        """After a `CancelledError`: the reason if the gateway caused it, or None if the caller has left."""
-        reason, self._interruption = self._interruption, None
-        return reason if reason and self.task and self.task.uncancel() == 0 else None
+    def cancel_after(self, seconds: float) -> None:
+        """Bound the rest of the running task, where a library goes on with it after our code has returned."""
+        self.task, self.due = asyncio.current_task(), monotonic() + seconds
+
+    def abort(self, reason: GatewayError) -> None:
+        """End the call. From now on every scope raises `reason`, so catching it once does not undo the abort."""
+        # A call may answer a drain with `let_finish`, so a drain must not hide a revocation.
+        if not self.aborted or self.aborted.problem.party != "caller":
+            self.aborted = reason
+        self.cancel_task()
+
+    def caller_left(self) -> None:
+        """Listeners report a caller's leaving here, and never by cancelling the call's task."""
+        self.abort(CALLER_LEFT)
+
+    def raise_if_aborted(self) -> None:
+        if self.aborted:
+            raise self.aborted.noting() from None
+
+    def let_finish(self) -> None:
+        """Lift the abort or deadline that stopped the call, so that it can write its last answer."""
+        self.due = inf
+        if self.aborted is not CALLER_LEFT:
+            self.aborted = None
+
+    def cancel_task(self) -> None:
+        if self.task and self.task.cancel():
+            self.cancellations += 1
 
     def end_work(self) -> None:
         """Give back all that the call's work held. A refusal can still be written."""
@@ -133,6 +166,41 @@ class Lease(Struct, eq=False):
                 del held_by[share]
             else:
                 held_by[share] -= 1
+
+
+class Scope:
+    """A block in which a call can be stopped. Scopes nest, and the earliest deadline applies.
+
+    Only the call's own task may enter one, and a generator must not yield inside one.
+    """
+
+    __slots__ = ("_due", "_error", "_lease", "_outer")
+
+    def __init__(self, lease: Lease, due: float, error: GatewayError | None) -> None:
+        self._lease, self._due, self._error = lease, due, error
+
+    def __enter__(self) -> None:
+        lease = self._lease
+        lease.raise_if_aborted()
+        self._outer = lease.task, lease.due, lease.overdue
+        lease.task = lease.task or asyncio.current_task()
+        if self._due < lease.due:
+            lease.due, lease.overdue = self._due, self._error
+
+    def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
+        lease = self._lease
+        task, due, overdue = lease.task, lease.due, lease.overdue
+        lease.task, lease.due, lease.overdue = self._outer
+        while task and lease.cancellations:
+            lease.cancellations -= 1
+            task.uncancel()
+        if kind is None:
+            lease.raise_if_aborted()  # the block swallowed the cancellation
+        # A cancellation that is still pending is someone else's, such as the event loop's at exit, and passes through.
+        elif kind is asyncio.CancelledError and task and not task.cancelling():
+            lease.raise_if_aborted()
+            if overdue and due < monotonic():
+                raise overdue.noting() from None
 
 
 def _too_many(complaint: str) -> GatewayError:

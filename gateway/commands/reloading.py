@@ -58,7 +58,8 @@ class ConfigFile:
         last = self._seen
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asked.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await asked.wait()
             now = await asyncio.to_thread(_fingerprints, list(self._seen))
             if asked.is_set() or (now != self._seen and now == last):
                 asked.clear()

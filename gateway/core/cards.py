@@ -14,14 +14,12 @@ from gateway.protocol.dialects import V1_0
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.model import Json
 from gateway.store.contract import Store
-from gateway.upstream.errors import TOO_SLOW
 
 
 async def fetch(
     store: Store, request: Request, agent: Agent, authenticate: Callable[[Request], Awaitable[Principal]]
 ) -> tuple[Json, bool]:
     """The card, and whether it is public: the upstream serves it without credentials, or `card.public` says so."""
-    request.lease.expect(agent.config.timeouts.reply, TOO_SLOW)
     agent_id, setting = request.agent_id, agent.config.card.public
     reader: Principal | None = None  # once it is known and has paid for this read
 

@@ -10,7 +10,7 @@ from gateway.core.conversation import present
 from gateway.core.decoding import read_body
 from gateway.core.handling import Core
 from gateway.core.hooking import Hooked
-from gateway.core.linking import discover, open_link
+from gateway.core.linking import discover, open_link, reply_deadline
 from gateway.core.records import Records
 from gateway.core.requests import Access, Grant, Request, Result
 from gateway.protocol import jsontext, model, tasks
@@ -20,7 +20,6 @@ from gateway.protocol.model import Event, Json
 from gateway.push import relay
 from gateway.push.registrations import Details, Registration
 from gateway.upstream import secrets
-from gateway.upstream.errors import TOO_SLOW
 
 MAX_KEPT_TASK_BYTES = 4 << 20
 
@@ -36,8 +35,14 @@ async def deliver(core: Core, request: Request, path: str) -> Result:
     request.lease.take_shares(core.shares(access))
     body = await read_body(request)
     await memory.work(relay.verify, request.headers, details.token, body)
+    with reply_deadline(request, agent):
+        return await _pass_on(core, request, access, registration, path, body)
 
-    request.lease.expect(agent.config.timeouts.reply, TOO_SLOW)
+
+async def _pass_on(
+    core: Core, request: Request, access: Access, registration: Registration, path: str, body: jsontext.Buffer
+) -> Result:
+    agent, details, report, memory = access.agent, registration.details, request.report, request.lease.memory
     dialect = request.envelope.dialect = DIALECTS[details.dialect]
     tokens = await _own_tokens(agent)
     patterns = sum(map(secrets.token_pattern, tokens), agent.upstream.credential_patterns)

@@ -1,8 +1,8 @@
 """Whatever ends a call early, as the error that its caller is told."""
 
-import asyncio
 import logging
 
+from gateway.bounds.leases import CallerLeft
 from gateway.core.requests import Request
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.operations import EVENTS, SENDS
@@ -22,8 +22,8 @@ def no_such_agent() -> GatewayError:
     return GatewayError(Problem.NOT_FOUND, "There is no such agent. `GET /agents` lists those that you may use.")
 
 
-def explain(raised: BaseException, request: Request) -> GatewayError:
-    """Also reports the error, and ends the call's work. Raises `CancelledError` if the caller has left."""
+def explain(raised: Exception, request: Request) -> GatewayError:
+    """Also reports the error, and ends the call's work."""
     report = request.report
     if isinstance(raised, GatewayError):
         error = raised
@@ -31,15 +31,12 @@ def explain(raised: BaseException, request: Request) -> GatewayError:
         error = GatewayError(
             Problem.UNAVAILABLE, "The gateway cannot reach its records.", cause=str(raised), retry_after=2
         )
-    elif isinstance(raised, asyncio.CancelledError) and (reason := request.lease.interruption()):
-        error = reason
-    elif isinstance(raised, Exception):
+    else:
         logger.error("a call failed unexpectedly (request %s)", report.request_id, exc_info=raised)
         error = GatewayError(Problem.INTERNAL_ERROR, "The gateway failed. Give its operator this request's id.")
-    else:
-        _drop_frames(raised)
-        raise asyncio.CancelledError
     _drop_frames(raised)
+    if isinstance(error, CallerLeft):  # the listener reports this as a disconnection, and not as a failure
+        return error
     report.error = error = error.noting() if isinstance(error, AgentError) else _with_outcome(error, request)
     report.outcome = "agent_error" if isinstance(error, AgentError) else _OUTCOMES[error.problem.party]
     request.lease.end_work()

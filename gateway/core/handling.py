@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from gateway.core.conversation import Conversation
 from gateway.core.decoding import decode, open_envelope
 from gateway.core.failures import explain, no_such_agent
 from gateway.core.hooking import Hooked
-from gateway.core.linking import discover, open_link
+from gateway.core.linking import discover, open_link, reply_deadline
 from gateway.core.operations import perform
 from gateway.core.records import Records
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request
@@ -78,8 +77,9 @@ class Core:
             link = open_link(request, access, grant, endpoint)
             history_length = _use_upstream_ids(decoded, grant)
             conversation = Conversation(request, grant, link, records, hooked, history_length)
-            return await perform(self, conversation, access, decoded, grant)
-        except (Exception, asyncio.CancelledError) as raised:
+            with reply_deadline(request, agent):
+                return await perform(self, conversation, access, decoded, grant)
+        except Exception as raised:
             return explain(raised, request)
 
     async def card(self, request: Request) -> tuple[bytes, bool]:
@@ -87,7 +87,8 @@ class Core:
         if not (agent := self.agents.find(request.agent_id)):
             raise no_such_agent()
         request.lease.take_shares({("cards", agent.name): 1})  # apart from its calls, since anyone may ask
-        card, public = await cards.fetch(self.store, request, agent, self.authenticate)
+        with reply_deadline(request, agent):
+            card, public = await cards.fetch(self.store, request, agent, self.authenticate)
         upstream = agent.cards.endpoint_of(request.agent_id, card).dialect
         request.report.upstream_dialect = upstream.version
         push = self.push.carries(pair_of(request.envelope.dialect, upstream))
@@ -114,7 +115,7 @@ class Core:
                 if envelope.operation:
                     agent.policy.authorise_method(principal, envelope.operation)
         except GatewayError as error:
-            lease.interrupt(error.noting())
+            lease.abort(error.noting())
 
     async def _allow(self, request: Request) -> Access:
         """Who is calling, whether they may use the agent, and their turn."""

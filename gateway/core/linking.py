@@ -13,22 +13,27 @@ from gateway.upstream.errors import TOO_SLOW
 from gateway.upstream.link import Link, Sender
 
 if TYPE_CHECKING:
+    from gateway.agents.agent import Agent
+    from gateway.bounds.leases import Scope
     from gateway.upstream.endpoints import Endpoint
 
 _TAG_BYTES = 4
 
 
+def reply_deadline(request: Request, agent: Agent) -> Scope:
+    return request.lease.deadline(agent.config.timeouts.reply, TOO_SLOW)
+
+
 async def discover(request: Request, access: Access) -> Endpoint:
     agent, principal = access.agent, access.principal
-    request.lease.expect(agent.config.timeouts.reply, TOO_SLOW)
     request.report.waiting_since = monotonic()
-    return await agent.discovery.endpoint(access.agent_id, agent.cards.viewer(principal.owner, principal.token))
+    with reply_deadline(request, agent):
+        return await agent.discovery.endpoint(access.agent_id, agent.cards.viewer(principal.owner, principal.token))
 
 
 def open_link(request: Request, access: Access, grant: Grant, endpoint: Endpoint) -> Link:
-    """From here the reply's deadline runs. Nothing is sent yet."""
+    """Nothing is sent yet. Use the link inside `reply_deadline`."""
     agent, principal, report = access.agent, access.principal, request.report
-    request.lease.expect(agent.config.timeouts.reply, TOO_SLOW)
     report.waiting_since = 0
     given = set(map(str.lower, request.headers))
     headers = {name: value for name in agent.forwarded & given if (value := _plain(request, name))}

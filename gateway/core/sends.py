@@ -1,7 +1,5 @@
 """A send that does not stream, with the outcome and the error codes that its caller was promised."""
 
-import asyncio
-
 from gateway.core.conversation import Conversation
 from gateway.core.pace import Pace
 from gateway.protocol import model
@@ -45,19 +43,19 @@ async def _outcome(conversation: Conversation, task: Json) -> Json:
     """Poll until the task settles (1.0, 3.2.2). When that cannot go on, the caller gets the task as it is."""
     lease, pace = conversation.request.lease, Pace(conversation)
     try:
-        while task["status"]["state"] in model.RUNNING:
-            await pace.wait()
-            lease.memory.release()
-            conversation.request.report.polls += 1
-            try:
-                task = await conversation.fetch(conversation.history_length)
-                pace.succeeded()
-            except GatewayError as error:
-                if not pace.bears(error):
-                    break
-    except asyncio.CancelledError:
-        if not (reason := lease.interruption()):
+        with lease.scope():
+            while task["status"]["state"] in model.RUNNING:
+                await pace.wait()
+                lease.memory.release()
+                conversation.request.report.polls += 1
+                try:
+                    task = await conversation.fetch(conversation.history_length)
+                    pace.succeeded()
+                except GatewayError as error:
+                    if not pace.bears(error):
+                        break
+    except GatewayError as error:
+        if error.problem.party == "caller":  # it has left, or its access was withdrawn
             raise
-        if reason.problem.party == "caller":  # its access was withdrawn
-            raise reason.noting() from None
+        lease.let_finish()  # after a deadline or a drain, the task is a better answer than an error
     return task

@@ -3,10 +3,9 @@
 The events of one read are yielded together, and the next read waits for them.
 """
 
-import asyncio
-import math
 from time import monotonic
 
+from gateway.bounds.leases import Scope
 from gateway.core import sends
 from gateway.core.conversation import Conversation
 from gateway.core.pace import Pace, refuses_caller
@@ -19,7 +18,12 @@ from gateway.protocol.streams import ENDED_EARLY, StreamRules, state_of
 from gateway.upstream import link
 from gateway.upstream.errors import TOO_SLOW, Broken
 
-SILENT = GatewayError(
+
+class _Silent(GatewayError):
+    """The upstream's stream sent nothing for `timeouts.silence`. It is resumed like one that broke."""
+
+
+SILENT = _Silent(
     Problem.UPSTREAM_TIMEOUT, "The agent's stream fell silent.", cause="timeouts.silence", fault="too_slow"
 )
 _UNCHANGED = GatewayError(
@@ -42,6 +46,7 @@ class Stream:
         "_granted",
         "_pace",
         "_ready",
+        "_reply_due",
         "_rules",
         "_subscribes",
         "_upstream",
@@ -55,6 +60,7 @@ class Stream:
         self._cut: GatewayError | None = None  # how the last connection ended, unless the upstream closed it
         self._pace: Pace | None = None
         self._subscribes = True
+        self._reply_due = monotonic() + conversation.link.timeouts.reply
         self._rules = self._new_rules()
 
     def _new_rules(self) -> StreamRules:
@@ -70,7 +76,8 @@ class Stream:
     async def events(self) -> Events:
         memory = self._conversation.request.lease.memory
         try:
-            await self._open()
+            with self._opening_deadline():
+                await self._open()
             if self._upstream and self._upstream.reply.labelled:
                 yield []
             while True:
@@ -101,6 +108,13 @@ class Stream:
             self._upstream.reply.close(finished=self._rules.done)
             self._upstream = None
 
+    def _opening_deadline(self) -> Scope:
+        """All the steps before the upstream grants a stream share one `timeouts.reply`."""
+        return self._conversation.request.lease.deadline(self._reply_due - monotonic(), TOO_SLOW)
+
+    def _reply_deadline(self) -> Scope:
+        return self._conversation.request.lease.deadline(self._conversation.link.timeouts.reply, TOO_SLOW)
+
     async def _open(self) -> None:
         link = self._conversation.link
         if (link.endpoint.capabilities or {}).get("streaming") is False:
@@ -126,22 +140,24 @@ class Stream:
         conversation, rules = self._conversation, self._rules
         lease = conversation.request.lease
         streaming = self._granted or upstream.reply.labelled
-        if streaming:  # or it may be a plain reply, which has `timeouts.reply`
-            lease.expect(conversation.link.timeouts.silence, SILENT)
+        # Without the label it may be a plain reply, which has `timeouts.reply`.
+        deadline = lease.deadline(conversation.link.timeouts.silence, SILENT) if streaming else self._opening_deadline()
         try:
             impatient = rules.may_need_task and streaming and rules.lacks_opening
-            events = await upstream.read(_GRACE_SECONDS if impatient else None)
+            with deadline:
+                events = await upstream.read(_GRACE_SECONDS if impatient else None)
         except TimeoutError:  # a subscriber gets its Task at once, even if the upstream does not open with one
             await self._fetch_for(None)
         except AgentError as error:
             if self._granted:
                 raise
             self._close()
-            await self._instead_of(error)
-        except (Broken, asyncio.CancelledError) as raised:
-            self._cut = self._failure(raised, SILENT)
+            with self._reply_deadline():
+                await self._instead_of(error)
+        except (Broken, _Silent) as error:
+            self._cut = error.noting()
             self._close()
-            if not streaming or (self._cut is SILENT and not rules.names_task):
+            if not streaming or (isinstance(error, _Silent) and not rules.names_task):
                 raise self._cut.noting() from None
         else:
             if events is None:
@@ -175,14 +191,6 @@ class Stream:
             message = f"The agent's messages add up to over {lease.limits.event_bytes} bytes (`limits.event_bytes`)."
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, message, cause="limits.event_bytes")
 
-    def _failure(self, raised: BaseException, deadline: GatewayError) -> GatewayError:
-        """What failed on the way to the upstream. Raises if the call itself was ended, as by a reload or its caller."""
-        if isinstance(raised, GatewayError):
-            return raised.noting()
-        if (reason := self._conversation.request.lease.interruption()) is not deadline:
-            raise reason.noting() if reason else raised
-        return deadline
-
     def _grant(self) -> None:
         """A stream may stay open for hours, so it lets go of its request. Hooks keep theirs, to see with each event."""
         self._granted = True
@@ -191,9 +199,8 @@ class Stream:
             self._conversation.request.lease.memory.kept = 0
 
     async def _fetch(self) -> Json:
-        conversation = self._conversation
-        conversation.request.lease.expect(conversation.link.timeouts.reply, TOO_SLOW)
-        return await conversation.fetch(None)  # the history holds the messages of missed statuses
+        with self._reply_deadline():
+            return await self._conversation.fetch(None)  # the history holds the messages of missed statuses
 
     async def _fetch_for(self, event: Event | None) -> None:
         """Open a subscription with its task, or check the artifacts before the last status."""
@@ -211,8 +218,8 @@ class Stream:
             return
         try:
             task = await self._fetch()
-        except (GatewayError, asyncio.CancelledError) as raised:
-            self._failure(raised, TOO_SLOW)  # the outcome is at hand, and the caller gets it unchecked
+        except GatewayError:
+            request.lease.raise_if_aborted()  # otherwise the outcome is at hand, and the caller gets it unchecked
         else:
             await self._show(await request.lease.memory.work(rules.repair, task))
 
@@ -240,20 +247,21 @@ class Stream:
             raise ENDED_EARLY.noting()
         if pace.quiet > link.timeouts.unchanged:
             raise _UNCHANGED.noting()
-        lease.deadline = math.inf
         await pace.wait(spread=len(lease.leases.open) / _TRIES_PER_SECOND)
         # Every other try is a poll, in case only streams fail.
         subscribes = self._subscribes and link.pair.resumes_by_subscription and pace.failures % 2 == 0
         try:
-            events = await self._subscribe() if subscribes else []
+            with self._reply_deadline():
+                events = await self._subscribe() if subscribes else []
             if events:
                 task = await conversation.confirm(events.pop(0)[1])
             else:
                 conversation.request.report.polls += 1
                 task = await self._fetch()
-        except (GatewayError, asyncio.CancelledError) as raised:
+        except GatewayError as failure:
             self._close()
-            if not pace.bears(failure := self._failure(raised, TOO_SLOW)):
+            lease.raise_if_aborted()
+            if not pace.bears(failure):
                 raise self._giving_up(failure) from None
             return
         pace.succeeded()
@@ -270,7 +278,6 @@ class Stream:
         conversation = self._conversation
         link, task_id = conversation.link, conversation.ids[0]
         conversation.request.report.resumes += 1
-        conversation.request.lease.expect(link.timeouts.reply, TOO_SLOW)
         upstream = self._upstream = await link.stream(Operation.SUBSCRIBE, {"taskId": task_id})
         try:
             while (events := await upstream.read()) == []:
@@ -286,7 +293,7 @@ class Stream:
     def _giving_up(self, failure: GatewayError) -> GatewayError:
         if refuses_caller(failure):
             return failure.noting(taskId=self._conversation.ids[0])
-        error = (SILENT if self._cut is SILENT else ENDED_EARLY).noting(**failure.facts)
+        error = (SILENT if isinstance(self._cut, _Silent) else ENDED_EARLY).noting(**failure.facts)
         # An agent's own words may quote the caller's, so they stay out of the log.
         error.cause = f"it could not be resumed: {failure.cause or failure.problem.name}"
         error.fault, error.remedy = failure.fault, failure.remedy

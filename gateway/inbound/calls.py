@@ -1,10 +1,9 @@
 """What every listener does with a request: it ends in a reply or a declared error, and is reported once."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from gateway.bounds.leases import Lease, Leases
+from gateway.bounds.leases import CallerLeft, Lease, Leases
 from gateway.config.schema import Limits
 from gateway.core.failures import explain
 from gateway.core.requests import Events, Reply, Request, Result
@@ -34,7 +33,7 @@ class Calls:
         self._leases, self._begin, self._end = leases, begin, end
 
     def begin(self, limits: Limits, report: Call) -> Lease:
-        """For the running task, which must go on to `serve`, and to `end`."""
+        """The call must go on to `serve`, and then to `end`."""
         if self._begin:
             self._begin(report)
         return self._leases.begin(limits, report)
@@ -45,22 +44,37 @@ class Calls:
 
 
 async def serve(request: Request, exchange: Exchange) -> None:
-    """Write the reply, or the error that takes its place. Raises `CancelledError` if the call was abandoned."""
+    """Write the reply, or the error that takes its place. If neither can be written, the exchange is abandoned."""
+    lease, answered = request.lease, False
     try:
-        try:
+        error = await _reply(request, exchange)
+        if isinstance(error, CallerLeft):
+            return
+        if error:
+            lease.let_finish()
+            with lease.scope():
+                await exchange.refuse(error)
+        answered = True
+    except (ConnectionError, GatewayError):
+        pass  # the caller has left, or does not read the error either
+    finally:
+        if not answered:
+            if not request.report.error:
+                request.report.outcome = "disconnected"
+            exchange.abandon()
+
+
+async def _reply(request: Request, exchange: Exchange) -> GatewayError | None:
+    """Write the reply, or return the error to write."""
+    try:
+        with request.lease.scope():
             request.lease.require_room()
             reply = await exchange.reply(request)
-            if isinstance(reply, Result):
-                return await exchange.respond(reply)
-            if not isinstance(reply, GatewayError):
-                return await exchange.stream(reply)
-        except ConnectionError:  # the core declares its own failures, so this is from a write to the caller
-            raise
-        except (Exception, asyncio.CancelledError) as raised:
-            reply = explain(raised, request)
-        await exchange.refuse(reply)
-    except (asyncio.CancelledError, ConnectionError):
-        if not request.report.error:
-            request.report.outcome = "disconnected"
-        exchange.abandon()
-        raise asyncio.CancelledError from None
+            if isinstance(reply, GatewayError):
+                return reply
+            await (exchange.respond(reply) if isinstance(reply, Result) else exchange.stream(reply))
+    except ConnectionError:  # the core declares its own failures, so this is from a write to the caller
+        raise
+    except Exception as raised:
+        return explain(raised, request)
+    return None

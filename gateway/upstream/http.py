@@ -50,8 +50,11 @@ class HttpReply:
             return None
         parser = self._parser = self._parser or sse.Parser(limit)
         try:
-            read = self._response.content.readany()
-            chunk = await (read if patience is None else asyncio.wait_for(read, patience))
+            if patience is None:
+                chunk = await self._response.content.readany()
+            else:
+                async with asyncio.timeout(patience):
+                    chunk = await self._response.content.readany()
         except BROKEN as error:
             if patience and isinstance(error, TimeoutError):
                 raise

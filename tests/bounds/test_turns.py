@@ -38,16 +38,16 @@ async def test_of_too_many_callers_that_do_not_read_the_longest_stalled_are_cut_
     async def stall(number):
         lease = leases.begin(Limits(), Call("", 0))
         lease.writing = True
-        lease.expect(1000 + number, STALLED_READER)
         try:
-            await asyncio.Event().wait()
-        except asyncio.CancelledError:
-            cut.extend([number] if lease.interruption() is STALLED_READER else [])
+            with lease.deadline(1000 + number, STALLED_READER):
+                await asyncio.Event().wait()
+        except GatewayError as error:
+            cut.extend([number] if error.cause == STALLED_READER.cause else [])
 
     calls = [asyncio.create_task(stall(it)) for it in range(MAX_STALLED_READERS + 3)]
     await leases.expire()
     await asyncio.sleep(0)
     for call in calls:
         call.cancel()
-    await asyncio.gather(*calls)
+    await asyncio.gather(*calls, return_exceptions=True)
     assert sorted(cut) == [0, 1, 2]

@@ -281,6 +281,23 @@ def test_a_caller_that_stops_reading_slows_the_agent_and_is_let_go(door, agent):
     events.cancel()
 
 
+def test_callers_that_leave_in_the_middle_of_a_write_leave_no_error_in_the_log(door, agent):
+    running, before = task("WORKING"), len(door.log())
+
+    def answer(call):
+        yield {"task": running}
+        while not call.ended.is_set():
+            yield chunk(running, "x")
+
+    agent.answer = answer
+    for _ in range(20):
+        events = door.open("SendStreamingMessage", send(), x_request_id=(request_id := str(uuid.uuid4())))
+        next(events)
+        events.cancel()
+        assert door.logged(request_id)["outcome"] == "disconnected"
+    assert [line for line in door.log()[before:] if line["level"] != "info"] == []
+
+
 def test_whole_numbers_reach_json_callers_as_integers(door, agent):
     agent.answer = lambda call: {"task": task(metadata=call.json["metadata"])}
     numbers = {"a": 3, "b": -(2**53), "c": 2**60, "d": 0.1, "e": 1e300}

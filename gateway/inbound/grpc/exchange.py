@@ -74,9 +74,9 @@ class Exchange:
     async def _receive(self, caller: Hashable) -> str:
         """Keep the message for `read_body`, and return its `tenant`."""
         lease, kind, limits = self._lease, self._signature.request, self._lease.limits
-        lease.expect(limits.upload_seconds, _STALLED_UPLOAD)
-        data = await self._uploads.read(caller, lease, self._context.read, sending=self._envelope.operation in SENDS)
-        lease.deadline = math.inf
+        sending = self._envelope.operation in SENDS
+        with lease.deadline(limits.upload_seconds, _STALLED_UPLOAD):
+            data = await self._uploads.read(caller, lease, self._context.read, sending=sending)
         # gRPC itself ends a call whose message is over the limit, and this sees no message.
         if not isinstance(data, bytes) or len(data) > limits.body_bytes:
             message = f"The call needs one message of at most {limits.body_bytes} bytes (`limits.body_bytes`)."
@@ -118,13 +118,13 @@ class Exchange:
     async def _write(self, data: bytes) -> None:
         """A slow caller makes this wait."""
         lease = self._lease
-        lease.writing = True
-        lease.expect(lease.limits.write_seconds, STALLED_READER)
         try:
-            if not self._begun:
-                self._begun = True
-                await self._context.send_initial_metadata(self._metadata())
-            await self._context.write(data)
+            with lease.deadline(lease.limits.write_seconds, STALLED_READER):
+                lease.writing = True
+                if not self._begun:
+                    self._begun = True
+                    await self._context.send_initial_metadata(self._metadata())
+                await self._context.write(data)
         except grpc.aio.BaseError:
             raise ConnectionResetError from None
         lease.writing = False
@@ -153,12 +153,13 @@ class Exchange:
         self._context.set_trailing_metadata([*self._trailers, *(() if self._begun else self._metadata())])
         lease = self._lease
         # A caller that has stalled is not waited for again. gRPC still sends the status if it goes on.
-        lease.expect(0 if lease.writing else lease.limits.write_seconds, STALLED_READER)
+        lease.cancel_after(0 if lease.writing else lease.limits.write_seconds)
         lease.writing = True
         if self._refusal:  # a return would send an empty message before the status
             await self._context.abort(*self._refusal)
         return self._reply
 
     def abandon(self) -> None:
+        self._refusal = grpc.StatusCode.CANCELLED, ""  # a stream that was cut must not end with OK
         if not self._begun:
             self._lease.report.status = 499

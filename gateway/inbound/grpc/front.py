@@ -41,13 +41,20 @@ class Front(grpc.GenericRpcHandler):
         report = begin_report(headers, "", method.dialect.version, address_of(context, site, headers))
         report.binding, report.method = NAME, method.operation
         lease = self._calls.begin(site.limits, report)
-        # The task goes on to send a whole reply, and the status, once this has returned.
-        if task := asyncio.current_task():
-            task.add_done_callback(lambda _: self._calls.end(lease))
         if (seconds := context.time_remaining()) is not None:
             lease.caller_deadline = monotonic() + seconds
         bad_version = check_version(headers.get("a2a-version", "").strip(), method.dialect)
         exchange = Exchange(context, self.site, self._uploads, signature, envelope := GrpcEnvelope(*method), lease)
         request = Request(exchange, envelope, "", headers, lease, report, exchange.headers, bad_version)
-        await serve(request, exchange)
+        # gRPC cancels this task when the caller leaves. The call has its own task, so that the lease decides its end.
+        call = asyncio.create_task(serve(request, exchange))
+
+        def rpc_ended(_: object) -> None:
+            lease.caller_left()  # this does nothing to a call that has finished
+            call.add_done_callback(lambda _: self._calls.end(lease))
+
+        # After this method returns, gRPC uses the same task to send a whole reply and the status.
+        if task := asyncio.current_task():
+            task.add_done_callback(rpc_ended)
+        await asyncio.shield(call)
         return await exchange.finish()

@@ -1,13 +1,14 @@
 """The caller's side of one HTTP request: reading its body and writing its reply, each under a deadline."""
 
 import asyncio
+import contextlib
 import math
 import re
 from time import monotonic
 
 from aiohttp import web
 
-from gateway.bounds.leases import STALLED_READER, Lease
+from gateway.bounds.leases import CALLER_LEFT, STALLED_READER, Lease
 from gateway.core.requests import Events
 from gateway.inbound.http.addresses import Addresses
 from gateway.protocol import jsontext, sse
@@ -58,8 +59,8 @@ class Connection:
                 await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 http.writer.output_size = 0
             while not content.at_eof():
-                lease.deadline, lease.overdue = min(monotonic() + limits.read_seconds, end), STALLED_UPLOAD
-                body += (chunk := await content.readany())
+                with lease.deadline(min(limits.read_seconds, end - monotonic()), STALLED_UPLOAD):
+                    body += (chunk := await content.readany())
                 if len(body) > limits.body_bytes:
                     raise _too_large(limits.body_bytes)
                 if not lease.memory.take_small(len(chunk)):
@@ -69,10 +70,9 @@ class Connection:
             if isinstance(error, web.RequestPayloadError):
                 message = "The body does not match its `Content-Encoding` or `Transfer-Encoding`."
                 raise GatewayError(Problem.PARSE_ERROR, message) from None
-            if isinstance(error, ConnectionError):  # the caller has left
-                raise asyncio.CancelledError from None
+            if isinstance(error, ConnectionError):
+                raise CALLER_LEFT.noting() from None
             raise
-        lease.deadline = math.inf
         return body
 
     def _awaits_permission(self) -> bool:
@@ -83,15 +83,13 @@ class Connection:
         content, start = self.http.content, bytearray()
         if content.at_eof() or self._awaits_permission():
             return
-        self._lease.expect(_PEEK_SECONDS, STALLED_UPLOAD)
-        try:
+        # An abort that is suppressed here is raised again by the write that follows.
+        with (
+            contextlib.suppress(web.RequestPayloadError, GatewayError),
+            self._lease.deadline(_PEEK_SECONDS, STALLED_UPLOAD),
+        ):
             while len(start) < PEEK_BYTES and not content.at_eof():
                 start += await content.read(PEEK_BYTES - len(start))
-        except web.RequestPayloadError:
-            pass
-        except asyncio.CancelledError:
-            if not self._lease.interruption():
-                raise
         _salvage_id(self._envelope, start)
 
     async def respond(self, status: int, body: bytes, content_type: str) -> None:
@@ -153,17 +151,17 @@ class Connection:
         lease.quiet_at = math.inf
         if self.response is None:
             await self._open_stream()
-        lease.writing, start = True, 0
-        while start < len(data):
-            lease.expect(lease.limits.write_seconds, STALLED_READER)
-            await self.http.writer.write(data[start : (start := start + _SLICE)])
+        for start in range(0, len(data), _SLICE):
+            with lease.deadline(lease.limits.write_seconds, STALLED_READER):
+                lease.writing = True
+                await self.http.writer.write(data[start : start + _SLICE])
         lease.writing = False
 
     async def _end(self, response: web.StreamResponse) -> None:
         lease = self._lease
         lease.quiet_at, lease.writing = math.inf, True
-        lease.expect(lease.limits.write_seconds, STALLED_READER)
-        await response.write_eof()
+        with lease.deadline(lease.limits.write_seconds, STALLED_READER):
+            await response.write_eof()
 
     async def refuse(self, error: GatewayError, resource_metadata: str) -> None:
         """Tell the caller of `error`, in its binding: inside the stream if one has begun."""

@@ -9,6 +9,7 @@ from gateway.core.handling import Core
 from gateway.core.requests import Events, Reply, Request, Result
 from gateway.inbound.calls import Calls, serve
 from gateway.inbound.http.connection import Connection
+from gateway.inbound.http.listener import on_disconnect
 from gateway.inbound.http.routes import CALL, Kind, Route
 from gateway.inbound.http.site import Site
 from gateway.inbound.reports import begin_report
@@ -36,12 +37,14 @@ class Front:
         lease = self._calls.begin(site.limits, report)
         connection = Connection(http, site.addresses, envelope, lease, report)
         request = Request(connection, envelope, route.agent_id, headers, lease, report, connection.headers, bad_version)
+        on_disconnect(http, lease.caller_left)
         try:
             await serve(request, _Exchange(site, route, connection, request))
         finally:
+            on_disconnect(http, None)
             self._calls.end(lease)
-        assert connection.response is not None
-        return connection.response
+        # An abandoned call may have no response. aiohttp needs one, though it cannot write to the closed connection.
+        return web.Response() if connection.response is None else connection.response
 
 
 class _Exchange(Struct, frozen=True):

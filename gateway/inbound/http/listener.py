@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
@@ -21,7 +21,12 @@ _CLOSING_SECONDS = 0.5
 
 
 class _Connection(web.RequestHandler):
-    __slots__ = ()
+    on_lost: Callable[[], None] | None = None
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if self.on_lost:
+            self.on_lost()
+        super().connection_lost(exc)
 
     def log_exception(self, *args: Any, **options: Any) -> None:
         """aiohttp meets a broken body again as it reads on after the refusal. That is no fault of ours."""
@@ -45,8 +50,24 @@ class _Connection(web.RequestHandler):
         return response
 
 
+def on_disconnect(http: web.BaseRequest, callback: Callable[[], None] | None) -> None:
+    """Call `callback` when the request's connection is lost, or now if it is lost already. None removes it."""
+    if http.transport:
+        cast(_Connection, http.protocol).on_lost = callback
+    elif callback:
+        callback()
+
+
 class Listener:
-    def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], limits: Limits) -> None:
+    """With `cancel_handlers` a lost connection cancels its handler. Without, the handler can use `on_disconnect`."""
+
+    def __init__(
+        self,
+        handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        limits: Limits,
+        *,
+        cancel_handlers: bool = True,
+    ) -> None:
         class Server(web.Server):
             def __call__(self) -> web.RequestHandler:
                 return _Connection(
@@ -59,7 +80,8 @@ class Listener:
                 )
 
         self._limits = limits
-        self._runner = web.ServerRunner(Server(handler, handler_cancellation=True), shutdown_timeout=_CLOSING_SECONDS)
+        server = Server(handler, handler_cancellation=cancel_handlers)
+        self._runner = web.ServerRunner(server, shutdown_timeout=_CLOSING_SECONDS)
         self._site: web.SockSite | None = None
 
     async def open(self, address: Address, context: ssl.SSLContext | None = None) -> Address:

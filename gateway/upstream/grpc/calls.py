@@ -86,7 +86,7 @@ class GrpcTransport:
             raise GatewayError(Problem.INVALID_PARAMS, message) from None
         channel = await self._server(replica, max(limits.body_bytes, limits.event_bytes)).take()
         # A stream's deadline moves with each event, so only the caller's can be told in advance.
-        deadline = lease.caller_deadline if streaming else min(lease.caller_deadline, lease.deadline + 1)
+        deadline = lease.caller_deadline if streaming else min(lease.caller_deadline, lease.due + 1)
         seconds = None if deadline == math.inf else deadline - monotonic() + _DEADLINE_SLACK_SECONDS
         method: Any = channel.grpc.unary_stream if streaming else channel.grpc.unary_unary
         call = method(request.path)(data, metadata=metadata, timeout=seconds)
@@ -171,6 +171,10 @@ class GrpcReply:
             data = await (self._call.read() if self._streaming else self._call)
         except grpc.aio.AioRpcError:
             self._release()
+            if monotonic() >= self._lease.caller_deadline:
+                # The caller's own deadline ended the call, so the agent must not be blamed for this error.
+                self._lease.caller_left()
+                await asyncio.sleep(0)  # the abort takes effect here
             raise
         if data is grpc.aio.EOF or not self._streaming:
             self._release()
@@ -192,8 +196,6 @@ class GrpcReply:
     def _explain(self, error: grpc.aio.AioRpcError, *, opened: bool) -> tuple[int, bytes]:
         """The status and body of the agent's error. Raises if it is not the agent's."""
         code, message, limits = error.code(), error.details() or "", self._lease.limits
-        if monotonic() >= self._lease.caller_deadline:
-            raise asyncio.CancelledError  # the caller has left, and the agent is not to blame
         if code is Code.DEADLINE_EXCEEDED and not opened:  # later it is a proxy's bound on a stream's length
             raise TOO_SLOW.noting()
         if code in (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED):
