@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.lab import Lab
-from benchmarks.processes import Failure, free_port, venv
+from benchmarks.processes import Failure, venv
+from tests.support.ports import free_port
 
 PEERS = Path(__file__).resolve().parent / "peers"
 AIOHTTP = "aiohttp==3.14.5"

@@ -16,8 +16,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from benchmarks import wire
-from benchmarks.processes import CORES, Process, free_port
+from benchmarks.processes import CORES, Process
 from gateway.demo.issuer import SigningKey
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -18,8 +18,9 @@ from benchmarks.callers import SERIALS, Target
 from benchmarks.contenders import PEERS, render
 from benchmarks.lab import ROOT, Lab, open_lab
 from benchmarks.measuring import WRONG, Sample, failed, load, take_turns
-from benchmarks.processes import CORES, Failure, free_port, venv
+from benchmarks.processes import CORES, Failure, venv
 from benchmarks.wire import Json
+from tests.support.ports import free_port
 
 
 class Caller:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import random
 import shutil
 import signal
 import socket
@@ -14,19 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 CORES = sorted(os.sched_getaffinity(0))
-PORTS = random.sample(range(21000, 22000), 1000)
 
 
 class Failure(Exception):
     """A contender did not start or gave a wrong reply; it gets no number."""
-
-
-def free_port() -> int:
-    while True:
-        port = PORTS.pop()
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
 
 
 def venv(name: str, *packages: str) -> Path:

@@ -12,8 +12,9 @@ from benchmarks.callers import Target, callers
 from benchmarks.contenders import Launcher, nginx_command
 from benchmarks.lab import ROOT, Lab, open_lab
 from benchmarks.measuring import WRONG, failed
-from benchmarks.processes import CORES, free_port
+from benchmarks.processes import CORES
 from benchmarks.wire import Json
+from tests.support.ports import free_port
 
 ROUND_TRIP = 0.03
 PAUSE = 5  # in rounds of the other workloads

@@ -13,10 +13,10 @@ from benchmarks.callers import Caller, Target, callers
 from benchmarks.contenders import render
 from benchmarks.lab import ROOT, Lab, open_lab
 from benchmarks.measuring import WRONG, Round, Sample, failed, load, longest_wait, take_turns
-from benchmarks.processes import free_port
 from benchmarks.wide_calls import Call
 from benchmarks.wide_cases import CASES, CONNECTIONS, Case, Setting
 from benchmarks.wire import Json
+from tests.support.ports import free_port
 
 MOCK = "benchmarks.wide_upstream"
 SCALES = {"usual": 1, "tenfold": 10}

@@ -12,9 +12,9 @@ from benchmarks.callers import Target
 from benchmarks.contenders import Launcher
 from benchmarks.lab import Lab, open_lab
 from benchmarks.measuring import WRONG, Sample, failed, take_turns
-from benchmarks.processes import free_port
 from benchmarks.wire import Json
 from benchmarks.workloads import MEMORY, WORKLOADS, open_streams, send_times, warm_up
+from tests.support.ports import free_port
 
 CROWD = 10_000
 # Long enough, in rounds of a second, for every open stream to be sent a keep-alive comment.

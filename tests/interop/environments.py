@@ -3,14 +3,11 @@
 The two Python SDKs share a package name, so neither can live beside the gateway. A failed install is an error.
 """
 
-import fcntl
 import functools
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import ROOT
+from tests.support.installs import installed, npm_install
 
 PROGRAMS = Path(__file__).parent / "programs"
 PACKAGES = {
@@ -23,8 +20,7 @@ PACKAGES = {
 
 def _install_commands(sdk, folder):
     if sdk.startswith("js"):
-        quiet = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
-        return [["npm", "install", "--prefix", folder, *quiet, *PACKAGES[sdk]]]
+        return [npm_install(folder, *PACKAGES[sdk])]
     return [
         [sys.executable, "-m", "venv", "--without-pip", folder],
         [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet", *PACKAGES[sdk]],
@@ -33,21 +29,8 @@ def _install_commands(sdk, folder):
 
 @functools.cache
 def environment(sdk):
-    """The folder that holds `sdk`. The stamp is written last, so an interrupted install starts afresh."""
-    folder = ROOT / ".tools" / f"sdk-{sdk}"
-    stamp, wanted = folder / ".installed", repr([PACKAGES[sdk], sys.version])
-    folder.parent.mkdir(exist_ok=True)
-    with Path(f"{folder}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (stamp.exists() and stamp.read_text() == wanted):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            for words in _install_commands(sdk, folder):
-                done = subprocess.run(words, capture_output=True, text=True, timeout=900)
-                if done.returncode:
-                    raise RuntimeError(f"could not install {PACKAGES[sdk]}:\n{done.stdout}{done.stderr}")
-            stamp.write_text(wanted)
-    return folder
+    """The folder that holds `sdk`."""
+    return installed(f"sdk-{sdk}", [PACKAGES[sdk], sys.version], functools.partial(_install_commands, sdk))
 
 
 def command(sdk, program):

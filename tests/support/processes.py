@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import socket
 import subprocess
 import sys
@@ -11,20 +10,9 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.ports import free_port
+
 ROOT = Path(__file__).resolve().parents[2]
-# Below the range that the kernel gives to outgoing connections, so a port stays free across a restart.
-_PORTS = random.SystemRandom().sample(range(10000, 20000), 10000)
-
-
-def free_port():
-    while True:
-        port = _PORTS.pop()
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return port
 
 
 class Server:

@@ -1,13 +1,11 @@
 """axe-core finds nothing in any state of the console, in either colour scheme, wide or narrow."""
 
-import subprocess
-
 import pytest
 from playwright.async_api import expect
 
 from tests.support import console
 from tests.support.console import DESKTOP, PHONE, nowhere
-from tests.support.processes import ROOT
+from tests.support.installs import npm_package
 
 pytestmark = console.ONE_LOOP
 browser, fleet, visit = console.browser, console.fleet, console.visit
@@ -21,11 +19,7 @@ RUN_AXE = """async () => {
 
 @pytest.fixture(scope="module")
 def violations():
-    folder = ROOT / ".tools" / f"axe-core-{AXE_VERSION}"
-    script = folder / "node_modules/axe-core/axe.min.js"
-    if not script.exists():
-        quiet = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
-        subprocess.run(["npm", "install", "--prefix", folder, *quiet, f"axe-core@{AXE_VERSION}"], check=True)
+    script = npm_package(f"axe-core@{AXE_VERSION}") / "node_modules/axe-core/axe.min.js"
 
     async def find(page):
         await page.evaluate(script.read_text())

@@ -3,13 +3,11 @@
 uv installs them, in seconds where pip takes minutes. A failed install is an error.
 """
 
-import fcntl
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import ROOT, Server, free_port
+from tests.support.installs import installed
+from tests.support.processes import Server, free_port
 
 PROGRAMS = Path(__file__).parent / "programs"
 UV = "uv==0.14.0"
@@ -39,21 +37,12 @@ _NO_TELEMETRY = {
 
 
 def _installed(name, packages, installer):
-    """The folder of an environment. The stamp is written last, so an interrupted install starts afresh."""
-    folder = (ROOT / ".tools").resolve() / f"framework-{name}"
-    stamp, wanted = folder / ".installed", repr([packages, sys.version])
-    folder.parent.mkdir(exist_ok=True)
-    with Path(f"{folder}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (stamp.exists() and stamp.read_text() == wanted):
-            shutil.rmtree(folder, ignore_errors=True)
-            create = [sys.executable, "-m", "venv", "--without-pip", folder]
-            for words in (create, [*installer(folder / "bin/python"), *packages]):
-                done = subprocess.run(words, capture_output=True, text=True, timeout=900)
-                if done.returncode:
-                    raise RuntimeError(f"could not install {packages}:\n{done.stdout}{done.stderr}")
-            stamp.write_text(wanted)
-    return folder
+    """The folder of a Python environment with `packages`."""
+
+    def commands(folder):
+        return [[sys.executable, "-m", "venv", "--without-pip", folder], [*installer(folder / "bin/python"), *packages]]
+
+    return installed(f"framework-{name}", [packages, sys.version], commands)
 
 
 def server(name, folder):

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import fcntl
 import hashlib
 import json
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from yarl import URL
 
+from tests.support.installs import npm_package
 from tests.support.issuer import bearer, write_certificate
 from tests.support.processes import ROOT, Server, free_port
 from tests.support.upstream import Upstream, ask, send, until
@@ -24,18 +24,6 @@ JWT, OPAQUE, AGENT = "urn:gateway:jwt", "urn:gateway:opaque", "urn:agent:jwt"
 SECRET = "a s3cret with +/:%&"
 CALLBACK = "https://portal.example.com/callback"  # never contacted
 KEYS = {"RS256": rsa.generate_private_key(65537, 2048), "ES256": ec.generate_private_key(ec.SECP256R1())}
-
-
-def install():
-    folder = (ROOT / ".tools").resolve() / PACKAGE
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / ".installed").exists():
-            quiet = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
-            subprocess.run(["npm", "install", "--prefix", folder, *quiet, PACKAGE], check=True, timeout=900)
-            (folder / ".installed").touch()
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +44,7 @@ def provider(tmp_path_factory):
         },
     ]
     port = free_port()
-    command = ["node", Path(__file__).with_name("provider.mjs"), install(), port, json.dumps(clients)]
+    command = ["node", Path(__file__).with_name("provider.mjs"), npm_package(PACKAGE), port, json.dumps(clients)]
     with Server(command, port, tmp_path_factory.mktemp("provider")) as server:
         yield server
 
