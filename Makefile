@@ -1,5 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More workers than cores, because most tests wait for a server or a timeout.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS)
+# The tests start hundreds of Python processes. Without cached bytecode, each one compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-real lint bench generate
 
@@ -8,11 +13,17 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	scripts/install-system-packages
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) --dist loadgroup $(ARGS)
 
+# The network tests time a close to within 200 ms, so nothing else runs beside them.
 test-real: .venv/.installed-dev
-	scripts/install-system-packages firefox-esr
-	$(BIN)/pytest $(or $(TESTS),tests/real) $(ARGS)
+	scripts/install-system-packages chromium firefox-esr
+ifdef TESTS
+	$(PYTEST) --dist loadgroup $(TESTS) $(ARGS)
+else
+	$(PYTEST) --dist loadgroup tests/real --ignore tests/real/network $(ARGS)
+	$(PYTEST) --dist load tests/real/network $(ARGS)
+endif
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

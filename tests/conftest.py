@@ -7,12 +7,24 @@ from hypothesis import HealthCheck, settings
 
 from gateway.outbound.client import Client
 from tests.support.issuer import Issuer
-from tests.support.processes import Gateway, Redis
+from tests.support.processes import ROOT, Gateway, Redis
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# All the files in each of these folders use the same servers, which are slow to start.
+_FOLDERS_WITH_SHARED_SERVERS = [ROOT / "tests" / name for name in ("interop", "real/frameworks", "real/interop")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run, tests that share servers go to one worker: those of a file, or of a folder listed above."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            group = item.path.parent if item.path.parent in _FOLDERS_WITH_SHARED_SERVERS else item.path
+            item.add_marker(pytest.mark.xdist_group(str(group.relative_to(ROOT))))
 
 
 @pytest.fixture

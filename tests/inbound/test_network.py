@@ -1,7 +1,6 @@
-"""TLS on both sides, proxies in front and behind, and a browser."""
+"""TLS on both sides, proxies in front and behind, and pages on other origins."""
 
 import asyncio
-import hashlib
 import shutil
 import signal
 import ssl
@@ -11,7 +10,6 @@ import pytest
 import trustme
 from aiohttp import web
 
-from tests.support.browser import open_page
 from tests.support.processes import Server, free_port
 from tests.support.upstream import Upstream, ask, frames, send, until
 
@@ -149,37 +147,3 @@ async def test_a_page_on_an_unlisted_origin_cannot_use_an_open_gateway(start_gat
         reply = await ask(http, gateway.url, send(), {"Origin": origin, "Content-Type": "text/plain"})
         assert (reply.status, "Access-Control-Allow-Origin" in reply.headers, upstream.calls) == (403, False, [])
     assert (await ask(http, gateway.url, send(), {"Origin": "https://app.example"})).status == 200
-
-
-async def test_a_page_on_another_origin_streams_and_can_read_a_401(start_gateway, upstream):
-    script = """async ([url, call, key]) => {
-        const post = (more) => fetch(url, {
-            method: "POST", body: JSON.stringify(call),
-            headers: {"Content-Type": "application/json", "A2A-Version": "1.0", ...more},
-        });
-        const refused = await post({});
-        const admitted = await post({Authorization: `Bearer ${key}`});
-        const reader = admitted.body.pipeThrough(new TextDecoderStream()).getReader();
-        const first = (await reader.read()).value;
-        await goOn();
-        let rest = "";
-        for (let part; !(part = await reader.read()).done;) rest += part.value;
-        const {error} = await refused.json();
-        return [refused.status, refused.headers.get("WWW-Authenticate"), error.code, first, rest];
-    }"""
-    go_on = held_stream(upstream)
-    async with (
-        Upstream(answer=lambda _: web.Response(text="<p>app", content_type="text/html")) as site,
-        open_page() as page,
-    ):
-        auth = {"api_keys": [{"name": "page", "sha256": hashlib.sha256(b"page-key").hexdigest()}]}
-        config = {"auth": auth, "cors": {"origins": [site.origin]}, "agents": {"a": upstream.agent(scopes=[])}}
-        gateway = await start_gateway(config)
-        await page.expose_function("goOn", lambda: go_on.set())
-        await page.goto(site.url)
-        status, challenge, code, first, rest = await page.evaluate(
-            script, [gateway.url, send("1.0", stream=True), "page-key"]
-        )
-    assert (status, challenge.split()[0], code) == (401, "Bearer", -31401)
-    states = [it["result"]["task"]["status"]["state"] for it in frames(first + rest)]
-    assert states == ["TASK_STATE_WORKING", "TASK_STATE_COMPLETED"]

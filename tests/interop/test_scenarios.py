@@ -1,6 +1,7 @@
-"""Every scenario, for every kind of caller against every kind of upstream, with `version: auto`.
+"""Every scenario, for a few pairings of caller and upstream, with `version: auto`.
 
-Where an SDK is at fault, a scenario says so, and `test_sdk_faults.py` shows that fault without the gateway.
+`tests/real/interop` runs them for the other pairings. Where an SDK is at fault, a scenario says so, and
+`test_sdk_faults.py` in that folder shows the fault without the gateway.
 """
 
 import base64
@@ -13,9 +14,13 @@ import pytest
 from tests.interop.callers import (
     CALLERS,
     JS_V03_REST,
+    JS_V10_REST,
     JSONRPC,
     PYTHON_CALLERS,
+    PYTHON_V03,
     PYTHON_V03_REST,
+    PYTHON_V10,
+    PYTHON_V10_REST,
     REST,
     UPSTREAMS,
     SdkError,
@@ -24,11 +29,18 @@ from tests.interop.expectations import NOT_CANCELABLE, NOT_FOUND, UNSUPPORTED, r
 from tests.interop.views import assemble
 from tests.support.processes import free_port
 
-PAIRINGS = [
-    pytest.param((kind, upstream, door), id=f"{kind}-to-{upstream}-{door}")
+ALL_PAIRINGS = [
+    (kind, upstream, door)
     for door, kinds in {"anonymous": PYTHON_CALLERS, "authenticated": CALLERS}.items()
     for kind in kinds
     for upstream in UPSTREAMS
+]
+# Each SDK calls an agent of the other version. Between them they use both bindings on both sides, and both doors.
+PAIRINGS = [
+    (PYTHON_V03, PYTHON_V10_REST, "authenticated"),
+    (PYTHON_V10, PYTHON_V03, "anonymous"),
+    (JS_V03_REST, PYTHON_V10, "authenticated"),
+    (JS_V10_REST, PYTHON_V03, "authenticated"),
 ]
 # Never called: the tasks that these webhooks are set on stay as they are.
 HOOKS = f"http://127.0.0.1:{free_port()}"
@@ -38,7 +50,28 @@ BYTES = {"raw": "+/8AAQ==", "filename": "chart.png", "mediaType": "image/png"}
 LINK = {"url": "https://files.example/q3", "filename": "q3.csv", "mediaType": "text/csv"}
 
 
-@pytest.fixture(scope="module", params=PAIRINGS)
+def only_for(condition):
+    """Run a scenario for the pairings whose SDK has the method, rather than skip it for the rest."""
+
+    def restrict(scenario):
+        scenario.condition = condition
+        return scenario
+
+    return restrict
+
+
+def applies(scenario, pairing):
+    return not hasattr(scenario, "condition") or scenario.condition(*pairing)
+
+
+def pytest_generate_tests(metafunc):
+    """Uses the `PAIRINGS` of the module that is being collected, which may have imported these scenarios."""
+    chosen = [pairing for pairing in metafunc.module.PAIRINGS if applies(metafunc.function, pairing)]
+    ids = [f"{kind}-to-{upstream}-{door}" for kind, upstream, door in chosen]
+    metafunc.parametrize("pairing", chosen, ids=ids, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def pairing(request):
     return request.param
 
@@ -56,12 +89,6 @@ def base(pairing, doors):
 @pytest.fixture(scope="module")
 def caller(pairing, clients, base, tokens):
     return clients.connect(pairing[0], base, token=tokens["alice"] if pairing[2] == "authenticated" else None)
-
-
-def only_for(condition):
-    """Run a scenario for the pairings whose SDK has the method, rather than skip it for the rest."""
-    chosen = [pairing for pairing in PAIRINGS if condition(*pairing.values[0])]
-    return pytest.mark.parametrize("pairing", chosen, indirect=True, scope="module")
 
 
 def poll(caller, task_id, state):

@@ -13,7 +13,7 @@ _ARGUMENTS = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLU
 @contextlib.asynccontextmanager
 async def open_browser():
     program = shutil.which("chromium")
-    assert program, "these tests need `chromium` on PATH; `make test` installs it"
+    assert program, "these tests need `chromium` on PATH; `make test-real` installs it"
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_ARGUMENTS)
         try:

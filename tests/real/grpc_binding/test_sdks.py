@@ -1,4 +1,4 @@
-"""The interop scenarios, for each pair of Python SDK and binding that `tests/interop` does not run.
+"""The interop scenarios, for each pair of Python SDK and binding that `tests/real/interop` does not run.
 
 Where an SDK is at fault, a test at the end says how, and shows the same without the gateway.
 """
@@ -35,9 +35,7 @@ ERROR_NAMES = {
 
 def applies(scenario, caller, agent):
     """As it does for the same two SDKs over JSON-RPC."""
-    marks = [mark for mark in getattr(scenario, "pytestmark", ()) if mark.args[:1] == ("pairing",)]
-    alike = (Kind(caller.sdk, JSONRPC), Kind(agent.sdk, JSONRPC), "authenticated")
-    return all(alike in [it.values[0] for it in mark.args[1]] for mark in marks)
+    return scenarios.applies(scenario, (Kind(caller.sdk, JSONRPC), Kind(agent.sdk, JSONRPC), "authenticated"))
 
 
 def has_own_test(name, caller, agent):
