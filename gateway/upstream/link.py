@@ -6,6 +6,7 @@ import copy
 import functools
 import hashlib
 import uuid
+from collections.abc import Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.telemetry.call import Call
-from gateway.upstream import call_ids, refusals, secrets
+from gateway.upstream import call_ids, marks, refusals, secrets
 from gateway.upstream.errors import Broken, NotConnected, error_page
 from gateway.upstream.replicas import Replica
 
@@ -44,6 +45,13 @@ class Destination(Struct, frozen=True):
     upstream: Upstream
     discovery: Discovery
     credential: Credential
+
+    def recent_marks(self, caller: str) -> marks.RecentMarks:
+        """The marks of the tokens that this agent was shown in the calls of `caller`."""
+        if not self.credential.personal:
+            return self.upstream.marks.of("")
+        # An anonymous caller can send any text as its token, and must not hide that text from other callers.
+        return self.upstream.marks.of(caller) if caller else marks.RecentMarks()
 
 
 class Sender(Struct, frozen=True):
@@ -77,6 +85,7 @@ class Link:
         "_last_reply",
         "_patterns",
         "_reading",
+        "_recent",
         "_replica",
         "agent_id",
         "endpoint",
@@ -94,6 +103,7 @@ class Link:
         self.secrets = to.upstream.secrets  # all that was sent and is not the caller's to see
         self.timeouts = to.upstream.config.timeouts
         self._patterns = to.upstream.credential_patterns
+        self._recent = to.recent_marks(sender.report.caller)
         self._replica: Replica | None = None  # the one in use, which counts this call as load
         self._answered = self._guessing = False
         self._last_reply: Reply | None = None
@@ -235,7 +245,7 @@ class Link:
     async def _headers(self) -> CIMultiDict[str]:
         """Made for each request, since a token may have expired since the last."""
         sender, dialect = self.sender, self.endpoint.dialect
-        credentials = await self.to.credential.headers(sender.token)
+        credentials = await self._credentials()
         headers = CIMultiDict(sender.headers)
         if sender.extensions:
             headers[dialect.extensions_header] = sender.extensions
@@ -245,19 +255,30 @@ class Link:
             headers[name] = str(uuid.UUID(bytes=digest[:16], version=4))
         headers.update(credentials)
         headers["A2A-Version"] = dialect.version
-        for value in credentials.values():
-            self._keep_secret(value)
         return headers
+
+    async def _credentials(self) -> Mapping[str, str]:
+        """The credential's headers. From now on they are hidden in this link's replies."""
+        credentials = await self.to.credential.headers(self.sender.token)
+        for value in credentials.values():
+            if value not in self.secrets:
+                self.secrets |= {value}
+                self._patterns += tuple(it for it in secrets.token_pattern(value) if it not in self._patterns)
+        self._recent.add(credentials.values())
+        return credentials
+
+    async def token_marks(self) -> tuple[bytes, ...]:
+        """The marks of the token that the next request will carry, and of this caller's earlier ones."""
+        await self._credentials()
+        return self._recent.marks
+
+    def _hide_tokens(self, text: jsontext.Buffer) -> jsontext.Buffer:
+        return marks.hide(secrets.hide_in_result(text, self._patterns), self._recent.marks)
 
     async def _sign(self, made: set[str], *request: Any) -> dict[str, str]:
         signature = dict(await self.to.credential.sign(*request))
         made.update(signature.values())
         return signature
-
-    def _keep_secret(self, credential: str) -> None:
-        if credential not in self.secrets:
-            self.secrets |= {credential}
-            self._patterns += secrets.token_pattern(credential)
 
     def _encode(self, operation: Operation, params: Json, call_id: str) -> Request:
         endpoint, report = self.endpoint, self.sender.report
@@ -289,7 +310,7 @@ class Link:
             sender.report.sent = sent_before  # the agent turned it away
         for name in _PASSED_BACK:
             if name in headers and (value := ", ".join(headers.getall(name))).isascii() and value.isprintable():
-                shown = secrets.hide_in_result(value.encode(), self._patterns).decode()
+                shown = self._hide_tokens(value.encode()).decode()
                 sender.reply_headers[name if name == "request-id" else self.pair.caller.extensions_header] = shown
 
     async def _read(self, exchange: Exchange) -> Any:
@@ -332,7 +353,7 @@ class Link:
         """The model's result in one body or event. It may run on a thread, so it changes nothing that calls share."""
         endpoint, operation = self.endpoint, exchange.operation
         try:
-            shown = secrets.hide_in_result(body, self._patterns)
+            shown = self._hide_tokens(body)
             value = jsontext.parse(shown, self.sender.lease.limits.nesting, mend=True, keep_leaves=True)
             if exchange.call_id and type(value) is dict:
                 call_ids.check(value.get("id"), exchange.call_id)

@@ -13,7 +13,7 @@ HIDDEN = "[hidden]"
 CREDENTIAL_NAME = re.compile("auth|key|token|secret|password|cookie|signature|sig$|code$", re.IGNORECASE)
 # Anything shorter would also match honest text.
 _SHORTEST_IN_ERROR = 4
-_SHORTEST_IN_RESULT = 12
+SHORTEST_IN_RESULT = 12
 _SHORTEST_PIECE = 8
 _TROUBLED = frozenset({model.FAILED, model.REJECTED})
 _PIECES = re.compile(r"[\s;,]+(?:[\w.-]+=(?!=|$))?|^[\w.-]+=(?!=|$)")
@@ -49,7 +49,7 @@ def hide_in(value: Any, secrets: Iterable[str]) -> Any:
 
     def clean(item: Any) -> Any:
         if type(item) is dict:
-            return {key if len(key) < _SHORTEST_IN_RESULT else hide(key): clean(it) for key, it in item.items()}
+            return {key if len(key) < SHORTEST_IN_RESULT else hide(key): clean(it) for key, it in item.items()}
         if type(item) is list:
             return [*map(clean, item)]
         if type(item) is int and hide(str(item)) != str(item):
@@ -78,7 +78,7 @@ def hide_in_failure(body: model.Json, secrets: Iterable[str]) -> None:
 
 def patterns(credentials: Iterable[str]) -> tuple[bytes, ...]:
     """What to look for in every result. A spelling that holds a shorter one needs no search of its own."""
-    found = {it for secret in credentials for it in spellings(secret) if len(it) >= _SHORTEST_IN_RESULT}
+    found = {it for secret in credentials for it in spellings(secret) if len(it) >= SHORTEST_IN_RESULT}
     return tuple(it.encode() for it in found if not any(other != it and other in it for other in found))
 
 
@@ -92,4 +92,4 @@ def hide_in_result(body: jsontext.Buffer, credentials: Iterable[bytes]) -> jsont
 def token_pattern(credential: str) -> tuple[bytes, ...]:
     """`patterns` for a token that an issuer gave. Its alphabet needs no escapes, and it changes too often for more."""
     token = credential.rpartition(" ")[2]
-    return (token.encode(),) if len(token) >= _SHORTEST_IN_RESULT else ()
+    return (token.encode(),) if len(token) >= SHORTEST_IN_RESULT else ()
