@@ -238,14 +238,17 @@ class Gateway:
         await self._until_idle(_FAREWELL_SECONDS)
 
     async def _until_idle(self, seconds: float) -> None:
-        """It always pauses once: a request may be on its way over a connection that was already accepted."""
+        """Wait until no call is open.
+
+        It pauses at least once, as a request may still arrive on an accepted connection.
+        """
         give_up = monotonic() + seconds
         await asyncio.sleep(_SETTLE_SECONDS)
         while (self._leases.open or self._leases.background) and monotonic() < give_up:
             await asyncio.sleep(_SETTLE_SECONDS)
 
     def _fetch_ahead(self) -> None:
-        """Cards and tokens, so that no first call waits for one."""
+        """Fetch cards and tokens in the background, so that an agent's first call does not wait for them."""
         agents = self.core.agents
 
         async def fetch() -> None:

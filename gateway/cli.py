@@ -56,7 +56,7 @@ def _load(path: Path) -> "Config":
 
 
 def _load_as_served(path: Path) -> "Config":
-    """For a command that only reads: as at a start, a wrong file in `agents_dir` leaves out only its own agents."""
+    """Load as `serve` does: an invalid file in `agents_dir` drops only its own agents. For read-only commands."""
     from gateway.config import loading
 
     with _exit_with(2, loading.ConfigError):

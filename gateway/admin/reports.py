@@ -1,7 +1,7 @@
-"""Each finished call, told once to the metrics, the log, the usage counts and the tracer.
+"""Reporting each finished call once to the metrics, the log, the usage counts and the tracer.
 
-Calls that end in one turn of the loop are told together in the next: their replies leave first, and the same work done
-back to back costs less.
+Calls that end in one turn of the event loop are reported together in the next turn. That lets their replies leave
+first, and a batch costs less.
 """
 
 import asyncio

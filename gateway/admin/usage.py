@@ -14,7 +14,7 @@ from gateway.telemetry.call import Call
 
 ANONYMOUS = "(anonymous)"
 UNNAMED = "(no client id)"
-# Any scanner sends these, and with no version they count as 0.3, so they are kept apart from real clients.
+# Unauthenticated calls are counted apart from real clients, because scanners send them and they look like 0.3.
 UNAUTHENTICATED = "(not authenticated)"
 MAX_KEYS = 5000
 _FLUSH_SECONDS = 2
@@ -51,7 +51,10 @@ class UsageCounter:
             await self.flush()
 
     async def flush(self) -> None:
-        """Counts wait out an outage of the store. A batch that fails on its way is dropped, never added twice."""
+        """While the store is down, counts stay in memory.
+
+        A batch whose write fails is dropped, so none counts twice.
+        """
         if self._counts and self._store.healthy:
             batch, self._counts = self._counts, {}
             with contextlib.suppress(StoreDown):
@@ -65,7 +68,7 @@ def _unnamed_client(call: Call) -> str:
 
 
 def totals(rows: Iterable[UsageRow]) -> list[tuple[UsageKey, Usage]]:
-    """Each key over all its days, the most recently seen first."""
+    """Each key's usage summed over all days, the most recently seen first."""
     sums: dict[UsageKey, Usage] = {}
     for _, key, (calls, refusals, last_seen) in rows:
         before = sums.get(key, _UNUSED)

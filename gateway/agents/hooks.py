@@ -32,7 +32,7 @@ class Hooks(NamedTuple):
 
 
 def build_hooks(configs: Sequence[Hook]) -> Hooks | None:
-    """None if there are none. It imports the operator's code, so it must not run on the event loop."""
+    """None if no hooks are configured. It imports the operator's code, so it must not run on the event loop."""
     built = Hooks([], [])
     for config in configs:
         try:

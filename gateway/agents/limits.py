@@ -21,9 +21,10 @@ _OWNERS: dict[Whose, str] = {
     "cancels": "Your",
     "cards": "This agent's",
 }
-# They keep the counts apart: a token that names no client has its owner for a client's key.
+# These prefixes keep the counters apart. Without them, a token that names no client would use one key for both its
+# caller and its client.
 _MARKS: dict[Whose, bytes] = {"agent": b"", "caller": b"", "client": b"c", "cancels": b"x", "cards": b"cards"}
-# Stopping work must get through when the other limits are used up, and many tasks may be running.
+# Cancels have their own, larger limit: they must work when the other limits are used up, for many running tasks.
 _CANCELS_PER_CALL = 10
 
 
@@ -35,7 +36,7 @@ class Rule(NamedTuple):
 
 
 def _rules(*sections: object) -> list[Rule]:
-    """Of each figure, the first that one of `sections` sets. Limits by the minute come first."""
+    """One rule for each setting, from the first of `sections` that sets it. Limits by the minute come first."""
     rules = []
     for window in _WINDOWS:
         for whose, prefix in _PREFIXES.items():
@@ -46,7 +47,7 @@ def _rules(*sections: object) -> list[Rule]:
 
 
 class Limits:
-    """`name` is the one under which the store counts them."""
+    """One agent's limits. `name` is the agent's name in the store's counters."""
 
     def __init__(self, name: str, config: Agent) -> None:
         self._name = name
@@ -76,7 +77,7 @@ class Limits:
         ]
 
     def apart(self, principal: Principal, whose: Literal["cancels", "cards"]) -> list[Limit]:
-        """A count of its own: for a caller's cancels, or for the card fetches of all readers without a token."""
+        """The separate limit for a caller's cancels, or the one shared by all who fetch the card without a token."""
         return [self.limit(it, principal.owner) for it in self._rules_apart(principal.client) if it.whose == whose]
 
     def _rules_apart(self, client: str) -> list[Rule]:

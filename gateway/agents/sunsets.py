@@ -23,7 +23,7 @@ class Sunset:
         return time.time() >= self._ends
 
     def refusal(self, client: str) -> GatewayError | None:
-        """What this client's sends get now."""
+        """The error for this client's sends, or None if they are still allowed."""
         date, link = self.config.date.isoformat(), self.config.link
         if not self.passed or client in self.config.except_clients:
             return None
@@ -38,5 +38,5 @@ class Sunset:
 
 
 def build_sunsets(config: policy.Sunset | None) -> dict[str, Sunset]:
-    """The end of 0.3, by dialect. 0.2 has the same messages, so it would be a way round."""
+    """The sunset of each dialect. Ending 0.3 also ends 0.2, or a caller could send the same messages as 0.2."""
     return {version: Sunset(version, config) for version in ("0.3", "0.2")} if config else {}

@@ -1,4 +1,4 @@
-"""The agents as a command that serves no call sees them."""
+"""Compiling the agents for commands that serve no calls."""
 
 from gateway.agents.directory import Agents
 from gateway.config.schema import Config

@@ -56,7 +56,7 @@ def explain(config: Config, question: Question, *, as_json: bool) -> bool:
 
 
 async def _judge(config: Config, question: Question) -> Facts:
-    """The checks, in the order in which a call meets them. `rule` names the one under way."""
+    """Run a call's checks in the gateway's order. `rule` names the current check, for the report of a refusal."""
     async with Client() as http:
         agents = without_hooks(config, http)
         agent_id = question.agent_id or agents.default_id or ""
@@ -87,7 +87,7 @@ async def _judge(config: Config, question: Question) -> Facts:
 
 
 def _limits(agent: Agent, principal: Principal, operation: Operation) -> dict[str, int]:
-    """By key, the figures that this call counts against."""
+    """The limits that this call counts against, by their configuration key."""
     limits = agent.limits
     if operation is Operation.CANCEL:
         own = limits.apart(principal, "cancels")

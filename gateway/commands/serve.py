@@ -18,8 +18,8 @@ def _tune_process() -> None:
     with contextlib.suppress(ValueError, OSError):  # each stream takes two descriptors
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    # Calls free their objects by reference count, so the default of a collection every 700 would only walk what
-    # is alive. Much rarer ones let the garbage of closed connections show as growth.
+    # Reference counting frees a call's objects, so collecting every 700 allocations, the default, is wasted work.
+    # A much higher threshold would let the garbage of closed connections pile up.
     gc.freeze()
     gc.set_threshold(3000, 3, 3)
     # While a large body is translated on its thread, the loop gets its turn this often.

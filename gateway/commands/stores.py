@@ -1,4 +1,4 @@
-"""The store as a command sees it: beside a running gateway, and without making files that the gateway must own."""
+"""Opening the store from a command, beside a running gateway. A command never creates the store's files."""
 
 import contextlib
 import logging

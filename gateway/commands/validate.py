@@ -1,4 +1,4 @@
-"""`validate`: every problem of a configuration, also those that `serve` would work round or only warn of."""
+"""`validate`: every problem of a configuration, including those that `serve` would tolerate or only warn about."""
 
 import json
 from pathlib import Path

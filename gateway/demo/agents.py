@@ -43,7 +43,7 @@ class Agent:
         self.id, self.description, self.spelling, self.answer = id, description, spelling, answer
         self.calls = 0
         self.last = Seen({}, {})
-        self.stand_in: Handler | None = None  # answers in its place, for one scene
+        self.stand_in: Handler | None = None  # if set, this handler answers instead of the agent
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/.well-known/agent-card.json", self._card), web.post("/", self._call)]

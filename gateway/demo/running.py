@@ -41,7 +41,7 @@ async def _show(stage: Stage, once: bool) -> None:
 
 
 def _invite(stage: Stage) -> None:
-    # curl takes even loopback through a proxy that the environment names.
+    # If the environment names a proxy, curl uses it even for loopback.
     curl = "curl --noproxy '*'" if urllib.request.getproxies_environment().keys() & {"http", "all"} else "curl"
 
     def call(spelling: Spelling, agent: Agent, *, streamed: bool) -> str:

@@ -1,6 +1,6 @@
 """The demo's messages, written out in each dialect.
 
-They share nothing with the gateway's translation, so they can be the measure of it.
+They share nothing with the gateway's translation, so the tour can check the translation against them.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class Spelling(ABC):
 
     @abstractmethod
     def events(self, number: int, text: str) -> list[Json]:
-        """The same, as a stream."""
+        """The events of a stream that completes task `number`."""
 
     @abstractmethod
     def card(self, url: str) -> Json:

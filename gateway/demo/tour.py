@@ -132,7 +132,7 @@ def _title(text: str) -> None:
 
 
 def _show(label: str, spelling: Spelling, body: Json, counterpart: Json) -> None:
-    """Words that the other side of the gateway does not have take the dialect's colour."""
+    """Print a body. Strings that differ from its counterpart across the gateway get the dialect's colour."""
     shared = set(_STRING.findall(json.dumps(counterpart)))
     text = json.dumps({key: it for key, it in body.items() if key not in ("jsonrpc", "id")}, separators=(",", ":"))
     colour = _COLOURS[spelling.version]

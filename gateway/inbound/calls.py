@@ -27,7 +27,7 @@ class Exchange(Protocol):
 
 
 class Calls:
-    """`begin` and `end` are given each call's report."""
+    """Opens and closes calls. The `begin` and `end` callbacks get each call's report."""
 
     def __init__(self, leases: Leases, begin: Callable[[Call], None] | None, end: Callable[[Call], None]) -> None:
         self._leases, self._begin, self._end = leases, begin, end

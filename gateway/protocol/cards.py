@@ -17,7 +17,7 @@ INTERFACES = ((JSONRPC, "1.0"), (REST, "1.0"), (JSONRPC, "0.3"), (REST, "0.3"), 
 
 
 class Security(NamedTuple):
-    """The ways in, by scheme name; an empty name is a way that is not offered."""
+    """The names of the card's authentication schemes. An empty name means that the scheme is not offered."""
 
     bearer: str = ""
     api_key: str = ""
@@ -29,7 +29,7 @@ class Security(NamedTuple):
 
 
 def grpc_interfaces(address: str, agent_id: str, default_id: str | None) -> list[Json]:
-    """0.3 has no `tenant`, so a client that followed such an interface would reach the default agent, if any."""
+    """0.3 has no `tenant` to name an agent, so it is left out where its calls would reach another, default agent."""
     interface = {"url": address, "protocolBinding": GRPC}
     older = [{**interface, "protocolVersion": "0.3"}] if default_id in (None, agent_id) else []
     return [{**interface, "protocolVersion": "1.0", "tenant": agent_id}, *older]

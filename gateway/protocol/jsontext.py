@@ -50,7 +50,7 @@ def parse(text: Buffer, nesting: int, mend: bool = False, *, keep_leaves: bool =
     """With `keep_leaves`, large texts and data stay undecoded, as views of `text`, which can then not be resized.
 
     With `mend`, half an emoji becomes U+FFFD, in place if `text` is a bytearray: agents that cut UTF-16 text send them,
-    and a reply is paid for.
+    and refusing the reply would waste the agent's work.
     """
     try:
         if keep_leaves and len(text) > LARGE and (spans := [span for span in find_large(text) if span.is_leaf]):
@@ -72,7 +72,7 @@ def parse(text: Buffer, nesting: int, mend: bool = False, *, keep_leaves: bool =
 
 
 def _parse_around(text: Buffer, spans: list[Span], nesting: int) -> Any:
-    """Each leaf is cut out for a number that stands for it, and put back as the decoder comes to that number."""
+    """Parse `text` with a placeholder number in place of each leaf. The decoder's float hook puts the leaves back."""
     view = memoryview(text)
     position = len(BOM_UTF8) * text.startswith(BOM_UTF8)
     _check_syntax(view[position:])
@@ -100,7 +100,7 @@ def _leaf(text: Buffer, span: Span) -> Raw:
 
 
 def _has_lines(text: Buffer, span: Span) -> bool:
-    """A string has none, as they must be escaped."""
+    """Whether an array or object has line breaks. A JSON string cannot have any, as they must be escaped."""
     return span.depth > 0 and any(text.find(it, span.start, span.end) >= 0 for it in b"\n\r")
 
 
@@ -159,7 +159,10 @@ def _weigh_decoded(text: Buffer, start: int, end: int) -> int:
 
 
 def _holds(text: Buffer, pair: bytes, start: int, end: int) -> bool:
-    """A search for one byte is many times quicker, and mostly settles it."""
+    """Whether the two bytes occur.
+
+    It looks for the first byte alone first, which is much quicker and usually enough.
+    """
     first = text.find(pair[0], start, end)
     return first >= 0 and text.find(pair, first, end) >= 0
 

@@ -36,7 +36,10 @@ class Span(NamedTuple):
 
 
 def find_large(text: Buffer) -> list[Span]:
-    """The large contents of parts, in order. An agent's error has none, as all of it is searched for secrets."""
+    """The large contents of parts, in order.
+
+    An error reply is decoded whole, to hide secrets, so it gets none.
+    """
     spans: list[Span] = []
     position = 0
     for _ in range(_MAX_KEYS):
@@ -86,7 +89,10 @@ def is_object(value: Any) -> bool:
 
 
 def only_member(value: Any, key: str) -> tuple[Any, ...]:
-    """The value of `key`, if `value` is an object with no other key; else nothing. That of a leaf is a leaf."""
+    """A tuple of `key`'s value, if `value` is an object with only that key; else an empty tuple.
+
+    A leaf's member stays a leaf.
+    """
     if type(value) is not Raw:
         return (value[key],) if type(value) is dict and value.keys() == {key} else ()
     try:

@@ -76,7 +76,7 @@ class Trace(list[str]):
 
 
 def moved(lost: list[str], source: Json, key: str, target: Json, name: str) -> None:
-    """Record that `source[key]` is now `target[name]`, so that its loss would be told by the path that it came at."""
+    """Record that `source[key]` is now `target[name]`, so that a later loss is reported under the original path."""
     if isinstance(lost, Trace):
         lost.follow(source, key, target, name)
 

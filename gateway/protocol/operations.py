@@ -19,7 +19,7 @@ class Operation(StrEnum):
 
 SENDS = frozenset({Operation.SEND, Operation.STREAM})
 STREAMS = frozenset({Operation.STREAM, Operation.SUBSCRIBE})
-EVENTS = SENDS | STREAMS  # answered with events, be it one
+EVENTS = SENDS | STREAMS  # answered with one or more events
 PUSH = frozenset({Operation.CREATE_PUSH, Operation.GET_PUSH, Operation.LIST_PUSH, Operation.DELETE_PUSH})
 # These change nothing upstream, so they may be tried again after a byte has left.
 READS = frozenset(

@@ -15,7 +15,7 @@ class Pair(Struct, frozen=True):
     needs_relay: bool
     # A 0.3 webhook takes only whole tasks, and a 1.0 agent sends updates.
     builds_whole_tasks: bool
-    # 0.3 does not say what a `historyLength` of zero means, so between two 0.3s the agent's reading stands.
+    # 0.3 does not define a `historyLength` of zero, so if both sides speak 0.3 the gateway leaves the history alone.
     trims_history: bool
     # Without an id, the 0.3 SDK overwrites a task's last push configuration. Only 0.3 callers expect that.
     names_push_configs: bool
@@ -24,7 +24,7 @@ class Pair(Struct, frozen=True):
     upstream_needs_config_id: bool
     # A 1.0 caller was promised exact error codes, which 0.3 agents do not always give.
     clarifies_errors: bool
-    # 1.0 promises a send its outcome (3.2.2). 0.3 does so only for `blocking: true`, and its other callers may poll.
+    # A 1.0 send waits for its outcome by default (3.2.2). A 0.3 send is promised that only with `blocking: true`.
     waits_unasked: bool
     # A 0.3 subscription does not say where it starts, and makes the Python server store each later chunk twice.
     resumes_by_subscription: bool

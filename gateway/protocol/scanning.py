@@ -15,7 +15,7 @@ _BACKSLASH = ord("\\")
 
 
 def slices(text: Buffer, start: int, end: int, size: int = _SLICE) -> Iterator[Buffer]:
-    """The first has `size` bytes, and they grow from there."""
+    """Slices of `text` from `start` to `end`. The first has `size` bytes, and later ones grow up to `_SLICE`."""
     while start < end:
         yield text[start : min(start + size, end)]
         start, size = start + size, min(size * 4, _SLICE)
@@ -52,7 +52,10 @@ class Scanner:
         return 0
 
     def _plain(self, piece: Buffer) -> bytes:
-        """The piece with its escaped quotes blanked, after a quote of its own if it starts inside a string."""
+        """The piece with its escaped quotes blanked out.
+
+        If it starts inside a string, an opening quote is put first.
+        """
         if self._escaped and piece[0] in b'"\\':
             piece = b"_" + piece[1:]
         if _BACKSLASH in piece:

@@ -1,4 +1,4 @@
-"""Streams, on bytes: server-sent events out, and in whatever agents send. Chunk boundaries never change the result."""
+"""Writing server-sent events, and parsing whatever streams agents send. Chunk boundaries never change the result."""
 
 import re
 from codecs import BOM_UTF8
@@ -68,7 +68,7 @@ class Parser:
         return self._reader.feed(chunk)
 
     def close(self) -> Found:
-        """What a clean end of the body completes: an unfinished document, for the JSON parser to say what is wrong.
+        """At the end of the body, return any unfinished document, so that the JSON parser can say what is wrong.
 
         A whole document was given at its last bracket. An SSE event that lacks its blank line is dropped (WHATWG).
         """

@@ -24,7 +24,7 @@ def _sign(token: str, body: jsontext.Buffer) -> str:
 
 
 def verify(headers: Mapping[str, str], token: str, body: jsontext.Buffer) -> None:
-    """At least one proof must be there, and every one that is there must be right."""
+    """The notification needs at least one token or signature, and each one that it has must be right."""
     proofs = [
         (headers.get(_TOKEN), token),
         (headers.get("Authorization", "").rpartition(" ")[2] or None, token),

@@ -9,7 +9,7 @@ from gateway.protocol.errors import GatewayError
 Outcome = Literal["ok", "refused", "agent_error", "upstream_failed", "gateway_failed", "disconnected"]
 FAILURES: frozenset[Outcome] = frozenset({"upstream_failed", "gateway_failed"})
 MAX_VALUE = 256  # characters that are reported of a value that a caller or an agent chose
-MAX_MESSAGE = 2000  # and of the gateway's own words, which may quote such a value
+MAX_MESSAGE = 2000  # characters that are reported of the gateway's own text, which may quote such a value
 
 
 class Call(Struct):
@@ -40,7 +40,7 @@ class Call(Struct):
     traceparent: str = ""  # the caller's; a tracer replaces it with its own span's, which then goes upstream
     tracestate: str = ""
 
-    waiting_since: float = 0  # for an answer of the agent; zero once it has come
+    waiting_since: float = 0  # when the wait for the agent's answer began; zero once it has come
     sent: bool = False  # the upstream may have acted on the call
     error: GatewayError | None = None
     first_event: float = 0  # seconds from `started`; zero if the call was not a stream

@@ -59,7 +59,7 @@ class Metrics:
         PlatformCollector(registry=registry)
         gauge = partial(Gauge, namespace=NAMESPACE, registry=registry)
 
-        # Both give the series for some label values. `labels` alone would cost more than the counting does.
+        # Both return a cached function from label values to a series, as `labels` costs more than the counting does.
         def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
             return cache(Counter(name, meaning, labels, NAMESPACE, registry=registry).labels)
 

@@ -1,8 +1,8 @@
-"""What may be said of a `logging` record.
+"""Turning a `logging` record into text that holds no secrets.
 
 Libraries quote their input: aiohttp's parser errors hold the header that they refused, its client errors hold the
 request's headers, and asyncio prints the `repr` of a failed task. So a traceback shows frames and type names, and an
-exception's own words only if its type speaks of code or of the system.
+exception's message only for types that describe a bug or a system failure, such as `TypeError` and `OSError`.
 """
 
 import logging

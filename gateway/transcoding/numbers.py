@@ -8,7 +8,7 @@ WHOLE_BELOW = 2**64
 
 
 def as_text(digits: str, reading: Reading) -> str:
-    """For a number that cannot cross: a request is refused, while a reply, whose work is done, keeps it as a string."""
+    """Handle a number that gRPC and JSON cannot both hold: refuse it in a request, and make it a string in a reply."""
     if reading.strict:
         raise Unreadable(f"holds the number {digits[:40]}, which gRPC and JSON cannot both hold; send it as a string")
     lose(reading.lost, Loss.NUMBER, digits, None)

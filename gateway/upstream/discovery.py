@@ -3,8 +3,8 @@
 A card is cached by who fetched it, so one fetched as a user is never shown to another. An endpoint is shared: it holds
 only a path, a dialect and three flags. What has grown old is still used while it is fetched again, so no call waits.
 
-Callers cannot make fetches without bound: an outcome is kept for at least a second once a request has left, and the
-ids that `"*"` has not met yet share one allowance.
+Callers cannot cause unlimited fetches: once a request has left, its outcome is cached for at least a second, and all
+unknown ids behind `"*"` share one rate limit.
 """
 
 import asyncio
@@ -73,7 +73,7 @@ class _Allowance:
 
 
 class Discovery:
-    """`previous` is this agent's before a reload, if nothing that decides its card has changed. They share caches."""
+    """`previous` is this agent's `Discovery` from before a reload. Pass it to keep its caches, if they still apply."""
 
     def __init__(self, upstream: Upstream, *, owns_origin: bool, previous: "Discovery | None" = None) -> None:
         self.upstream = upstream
@@ -119,7 +119,7 @@ class Discovery:
         return self.known_endpoint(agent_id) or self._remember(agent_id, None, _RETRY_SECONDS)
 
     def misled(self, agent_id: str, endpoint: Endpoint, *, wrong_version: bool) -> Endpoint | None:
-        """Where to try again after `endpoint` knew no such method, or no such version. The dialect is not changed."""
+        """The endpoint to try after `endpoint` refused a method or version. Only `confirmed` makes the change last."""
         route = self._routes.get(agent_id)
         if route and wrong_version and monotonic() > route.made + _RETRY_SECONDS:
             # No caller can provoke this error. The agent has probably been replaced, so its card is read again.
@@ -134,9 +134,9 @@ class Discovery:
         return in_other_dialect(endpoint) if endpoint == route.declared else route.declared
 
     def confirmed(self, agent_id: str, endpoint: Endpoint, operation: Operation) -> None:
-        """The second try was understood. That is kept until the card says something else.
+        """The endpoint from `misled` worked, so use it until the card changes.
 
-        Only an operation that the agent must have counts: it may lack any other in just one of two dialects.
+        Only required operations count as proof, because an agent may offer an optional one in just one of its dialects.
         """
         streams = operation is Operation.STREAM and (endpoint.capabilities or {}).get("streaming")
         route = self._routes.get(agent_id)
@@ -184,7 +184,8 @@ class Discovery:
         except GatewayError as error:
             if self.upstream.config.version == "auto" and agent_id not in self._routes:
                 raise
-            # An agent that answered without a usable card will do so again; one that did not answer may soon.
+            # An agent that answered without a usable card probably will again, so only one that did not answer is
+            # retried soon.
             answered = error.problem in (Problem.INVALID_AGENT_RESPONSE, Problem.NOT_FOUND)
             return self._remember(agent_id, None, CARD_SECONDS if answered else _RETRY_SECONDS)
 
@@ -240,7 +241,7 @@ def _key(agent_id: str, viewer: Viewer | None) -> tuple[str, Hashable]:
 
 
 def _is_answer(entry: _Entry) -> bool:
-    """A card, or the upstream's word that it shows none without credentials."""
+    """Whether the upstream answered: with a card, or by saying that the card needs credentials."""
     return isinstance(entry.outcome, (dict, Guarded))
 
 

@@ -28,7 +28,7 @@ SPOKEN: tuple[tuple[str, Dialect, UpstreamBinding], ...] = (
     (cards.JSONRPC, V0_3, _JSONRPC),
     (cards.REST, V0_3_REST, RestUpstream03()),
     (cards.JSONRPC, V0_2, _JSONRPC),
-    # Last, since its port may be closed to the gateway where that of `url` is open.
+    # gRPC comes last, because its port may be blocked even if the port of `url` is open.
     (cards.GRPC, V1_0, _GRPC),
     (cards.GRPC, V0_3_REST, _GRPC),
 )
@@ -122,7 +122,7 @@ def _grpc_port(declared: str, upstream: Upstream) -> GrpcPort:
         raise GatewayError(Problem.INVALID_AGENT_RESPONSE, message, cause=cause, fault="no_interface", remedy=remedy)
     config = upstream.config
     hosts = [URL(it.origin).host for it in upstream.replicas.all]
-    # One port would make one server of replicas that share a host.
+    # If replicas share a host, the card's single port would send all of their calls to the same server.
     if config.card.url or config.version == V0_3.version or len(set(hosts)) < len(hosts):
         return GrpcPort()
     scheme, _, address = declared.strip().lower().rpartition("://")
@@ -135,7 +135,7 @@ def _grpc_port(declared: str, upstream: Upstream) -> GrpcPort:
 
 
 def _target(declared: str, configured: str, upstream: Upstream) -> str:
-    """The card's path and query where they can be trusted, with the configured query and spelling kept."""
+    """The request target: the card's path and query if they can be trusted, merged with the configured ones."""
     own_path, _, own_query = configured.partition("?")
     try:
         url = URL(declared)
@@ -151,7 +151,7 @@ def _target(declared: str, configured: str, upstream: Upstream) -> str:
     if own_place == place:  # the final slash is the card's, since servers answer the other form with a redirect
         path = own_path.rstrip("/") + path[len(path.rstrip("/")) :]
     elif not ours and url.port != upstream.url.port and own_place.endswith(place) and not relative:
-        path = own_path  # a proxy that the agent knows nothing of puts a prefix before its path
+        path = own_path  # the agent is behind a proxy that adds a path prefix, which its card omits
     own_names = {it.partition("=")[0] for it in own_query.split("&")}
     more = [it for it in query.split("&") if it.partition("=")[0] not in own_names]
     query = "&".join(filter(None, [own_query, *more]))

@@ -29,7 +29,7 @@ class Condition:
 
 @dataclass(slots=True, eq=False)
 class Replica:
-    """`tag` names it in records, alike in every process; it is empty for an agent's only server."""
+    """`tag` names it in records, and is the same in every process. It is empty for an agent's only server."""
 
     origin: str
     tag: bytes = b""
@@ -46,7 +46,10 @@ def _tag(origin: str) -> bytes:
 
 
 class Replicas:
-    """`home` is the server at the URL's own origin, listed or not: it made the conversations from before `replicas`."""
+    """`home` is the server at the agent's `url`, even if it is not listed.
+
+    It holds the conversations that began before `replicas` was set.
+    """
 
     def __init__(
         self, url: URL, setting: list[str | WeightedOrigin] | str | None, previous: "Replicas | None" = None
@@ -74,7 +77,10 @@ class Replicas:
         return not self.all or any(it.weight and not it.condition.rests_until for it in self.all)
 
     async def pick(self, tried: Collection[Replica] = ()) -> Replica | None:
-        """A healthy one by weight, and among those of equal weight the least busy; a resting one only if all rest."""
+        """Draw a weight at random, and take the least busy replica that has it.
+
+        Replicas that failed recently are used only if there is no other.
+        """
         await self._refresh(urgent=not self.all)
         candidates = [it for it in self.all if it.weight and it not in tried]
         if not candidates:

@@ -62,7 +62,7 @@ def hide_in(value: Any, secrets: Iterable[str]) -> Any:
 
 
 def hide_in_failure(body: model.Json, secrets: Iterable[str]) -> None:
-    """What the agent says in a task that failed is an error too."""
+    """Hide `secrets` in what the agent says in a failed or rejected task, which may echo them as an error would."""
     status = body.get("status")
     if type(status) is dict and status.get("state") in _TROUBLED:
         history = body.get("history")
@@ -90,6 +90,6 @@ def hide_in_result(body: jsontext.Buffer, credentials: Iterable[bytes]) -> jsont
 
 
 def token_pattern(credential: str) -> tuple[bytes, ...]:
-    """`patterns` for a token that an issuer gave. Its alphabet needs no escapes, and it changes too often for more."""
+    """`patterns` for a token from an issuer. Only its plain spelling is sought, as its characters need no escaping."""
     token = credential.rpartition(" ")[2]
     return (token.encode(),) if len(token) >= SHORTEST_IN_RESULT else ()

@@ -13,11 +13,11 @@ from gateway.upstream.replicas import Replica
 
 Sign = Callable[[str, str, Mapping[str, str], bytes], Awaitable[Mapping[str, str]]]
 
-LINGER_SECONDS = 1  # for a stream whose last event has come, to end by itself
+LINGER_SECONDS = 1  # how long a stream may take to close by itself after its last event
 
 
 class GrpcPort(NamedTuple):
-    """Where a replica's host serves gRPC: by default, as its origin says. A card can turn TLS on, but never off."""
+    """The gRPC port on a replica's host, by default that of its origin. A card can turn TLS on, but never off."""
 
     number: int | None = None
     tls: bool = False
@@ -35,7 +35,7 @@ class Reply(Protocol):
 
     @property
     def labelled(self) -> bool:
-        """Whether the upstream has said that it streams, which it need not."""
+        """Whether the reply is labelled as a stream. Some upstreams stream without saying so."""
 
     @property
     def unfinished(self) -> int:

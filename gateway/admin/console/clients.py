@@ -36,7 +36,7 @@ async def document(core: Core) -> bytes:
 
 
 def _quotas(summed: Summed, agents: dict[str, Agent], auth: Auth) -> Iterator[tuple[str, str, Limit]]:
-    """Each client, agent and quota that sends may have been counted under, the most recently seen first.
+    """Each (client, agent, quota) that may have a count in the store, the most recently seen first.
 
     Usage records name neither issuers nor callers. So every issuer is tried, and a caller's quota is known only for
     an API key, whose name is both caller and client.
@@ -88,7 +88,7 @@ def _clients(summed: Summed) -> list[Json]:
 
 
 def _sunsets(summed: Summed, agents: list[Agent]) -> list[Json]:
-    """Each with the clients that spoke a dialect which it ends, the most recently seen first."""
+    """Each sunset, with the clients that it would cut off, the most recently seen first."""
     sunsets = {agent.name: agent.sunsets for agent in agents}
     cut_off: dict[str, dict[str, Json]] = defaultdict(dict)
     for (client, name, dialect), used in summed:

@@ -1,8 +1,8 @@
 """The check of `admin.token`, with a limit on wrong guesses.
 
 Past the limit the token is not looked at, so a right guess gets the same answer as a wrong one. A refused try is not
-counted, so a block ends a minute after the guesses that caused it. The operator has two ways past a guesser who never
-stops: loopback has its own allowance, and so has a browser that shows the pass which it got with the right token.
+counted, so a block ends a minute after the guesses that caused it. A guesser who never stops cannot lock the operator
+out: loopback has its own allowance, and so do browsers that hold the pass which is issued for the right token.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ class TooManyGuesses(Exception):
 
 
 class Guesses:
-    """For one token: a changed token starts with no guesses counted, and with another pass."""
+    """The wrong guesses at one token. A new token gets a new instance, with no guesses and a new browser pass."""
 
     def __init__(self, token: str) -> None:
         self.token = token
@@ -68,5 +68,5 @@ def _source_of(address: str) -> str:
 
 
 def _same(shown: str, secret: str) -> bool:
-    """Digests are compared, so that not even the length shows in the time taken."""
+    """Comparing digests keeps the time constant, so it does not reveal even the secret's length."""
     return hmac.compare_digest(*(hashlib.sha256(it.encode(errors="surrogatepass")).digest() for it in (shown, secret)))

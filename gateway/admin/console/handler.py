@@ -45,7 +45,7 @@ _HEADERS = {
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::[0-9]+)?")
 _UPLOAD_SECONDS = 10
 _MAX_TRANSLATIONS = 8
-# A document is served again for this many times as long as it took to make, so that viewers take little from calls.
+# A document is cached for this many times the time it took to build, so that viewers do not slow down calls.
 _CACHE_FACTOR = 20
 _MAX_CACHE_SECONDS = 3
 
@@ -95,7 +95,7 @@ class Console:
         return web.Response(body=body, content_type=content_type, charset="utf-8", headers=headers)
 
     def _admit(self, request: web.BaseRequest, path: str, core: Core) -> dict[str, str]:
-        """Returns headers for the reply."""
+        """Check that the request may use the console, and return the headers to add to its reply."""
         admin = core.config.admin
         if admin is None or not (admin.token or self._local):
             raise _Refusal(404, "The console is off. Set `admin.token`, or put `admin.listen` on loopback.")

@@ -29,7 +29,7 @@ class Trouble(NamedTuple):
 
 
 def trouble_of(call: Call, seconds: float) -> Trouble | None:
-    """None for a call that went well. A stream that its caller left while the agent was answering is one."""
+    """None for a call that went well. That includes a stream whose caller left while the agent was answering."""
     if error := call.error:
         reason, cause = error.problem.name, error.cause[:_MAX_CAUSE]
         if call.outcome in FAILURES:
@@ -49,7 +49,7 @@ def trouble_of(call: Call, seconds: float) -> Trouble | None:
 
 class Verdict(NamedTuple):
     health: Literal["failing", "degraded", "up", "idle"]
-    trouble: Trouble | None  # the latest, unless it is up
+    trouble: Trouble | None  # the latest trouble, or None if the agent is up
     age: float  # seconds since the latest call that was judged
 
 

@@ -27,7 +27,7 @@ _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 async def document(core: Core, recent: Recent, open_calls: Iterable[Call], started: float) -> bytes:
     """The agents and the last ten minutes, as this process sees them."""
     agents = core.agents.by_name
-    # Both before any pause, so that no call is in an agent's counts and missing from its health.
+    # Both are read with no `await` between them, so that the counts and the health cover the same calls.
     now = time.time()
     verdicts, window = recent.health.judge(agents, open_calls, time.monotonic()), recent.window(now)
     limits = [
@@ -74,7 +74,7 @@ async def _used(store: Store, limits: list[Limit]) -> dict[Limit, int]:
 
 
 def _limits(agent: Agent, used: dict[Limit, int], open_calls: int) -> list[Json]:
-    """What is used is known only of the agent's own limits: the store cannot list callers or clients."""
+    """Usage is shown only for the agent's own limits, because the store cannot list callers or clients."""
     limits = agent.limits
     cap, callers_cap = limits.caps("")
     rows = [
@@ -89,7 +89,7 @@ def _limits(agent: Agent, used: dict[Limit, int], open_calls: int) -> list[Json]
 
 
 def _agent(agent: Agent, verdict: Verdict) -> Json:
-    """Judged by calls alone: the console never sends anything to an upstream."""
+    """One agent's row. Its health comes from real calls only: the console never probes an upstream."""
     replicas = agent.upstream.replicas
     health: str = verdict.health
     if not replicas.healthy:

@@ -47,7 +47,7 @@ def read(pasted: bytes) -> Pasted:
 
 
 def _only_data(text: str) -> str:
-    """A stream with spaces in place of all but its JSON, which so keeps its lines and columns."""
+    """Replace everything in a stream but its JSON with spaces, so that errors keep their line and column."""
     lines, heartbeat = [], False
     for line in text.split("\n"):
         if field := _FIELD.match(line):

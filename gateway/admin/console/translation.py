@@ -73,7 +73,7 @@ def _other(dialect: Dialect) -> Dialect:
 
 
 def _dialect_of(value: Json) -> Dialect:
-    """By the first spelling that tells them apart, from the outside in."""
+    """Guess the dialect from the outermost field that the two dialects spell differently."""
     level = [value]
     while level:
         for item in level:
@@ -119,7 +119,7 @@ class _Translator:
         event = self._event(value)
         written = self._target.encode_event(event, self.lost)
         if self._target is V1_0 and event[0] not in _UPDATES:
-            written = written[event[0]]  # it came bare
+            written = written[event[0]]  # the pasted text had no wrapper either
         return _Translated(_NOUNS[event[0]], [jsontext.write(written)])
 
     def _request(self, value: Json) -> _Translated:

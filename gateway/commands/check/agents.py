@@ -74,7 +74,7 @@ async def _try_replica(agent: Agent, replica: Replica, http: Client) -> list[Fin
 
 
 async def _try_grpc(upstream: Upstream, replica: Replica, name: str, card: Json | None) -> list[Finding]:
-    """A card comes over HTTP, and so shows nothing of the gRPC port."""
+    """Connect to the gRPC port, if one is used. Fetching the card over HTTP does not show that it works."""
     try:
         if port := choose_endpoint(upstream, name, card).grpc:
             await (await upstream.over_grpc(port)).connect(replica)

@@ -27,7 +27,7 @@ class Trial:
         self.credentials: dict[Hashable, asyncio.Task[list[Finding]]] = {}  # each is tried once, for all its agents
 
     async def bounded(self, attempt: Callable[[], Awaitable[list[Finding]]], remedy: str) -> list[Finding]:
-        """`remedy` is for an attempt that takes too long. Its time begins when it gets its turn."""
+        """Run `attempt` with a timeout, which starts once it has its turn. `remedy` is shown if it times out."""
         try:
             async with self._turns, asyncio.timeout(self.seconds):
                 return await attempt()

@@ -36,7 +36,7 @@ class Addresses:
         return self.nearest(peer, request.headers, request.forwarded) if self._config.trusted_proxies else peer
 
     def nearest(self, address: str, headers: MultiMapping[str], forwarded: Iterable[Mapping[str, str]] = ()) -> str:
-        """The nearest hop that is not a trusted proxy: all beyond it could be made up."""
+        """The nearest hop that is not a trusted proxy. Addresses further away could be forged."""
         if self._trusts(address):
             hops = _values(headers, "X-Forwarded-For") or [hop.get("for", "") for hop in forwarded]
             while hops and self._trusts(address):

@@ -1,4 +1,4 @@
-"""The public listener's handler, which makes a call of each HTTP request."""
+"""The public listener's handler, which turns each HTTP request into a call."""
 
 from collections.abc import Awaitable
 

@@ -29,7 +29,7 @@ class _Connection(web.RequestHandler):
         super().connection_lost(exc)
 
     def log_exception(self, *args: Any, **options: Any) -> None:
-        """aiohttp meets a broken body again as it reads on after the refusal. That is no fault of ours."""
+        """Do not log a malformed body. It was refused already, and aiohttp hits it again while discarding the rest."""
         if not isinstance(options.get("exc_info"), web.RequestPayloadError):
             super().log_exception(*args, **options)
 
@@ -96,7 +96,10 @@ class Listener:
         return Address(address.host, listening.getsockname()[1])
 
     def configure(self, limits: Limits) -> None:
-        """New connections inherit this, so the kernel ends one whose last bytes stay unread after its call is over."""
+        """Make the kernel drop a connection whose caller never reads the end of its reply.
+
+        It applies to new connections.
+        """
         if hasattr(socket, "TCP_USER_TIMEOUT") and self._socket.fileno() >= 0:
             milliseconds = int(min(2000 * limits.write_seconds, 2**31 - 1))
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)

@@ -33,7 +33,7 @@ class Kind(Enum):
     NOTHING = auto()
 
 
-CALL = Kind.CALL  # an enum's attribute is slow to look up, and every call does
+CALL = Kind.CALL  # every call needs this, and looking up an enum's attribute is slow
 
 
 class Route(Struct, frozen=True):

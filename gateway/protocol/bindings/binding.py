@@ -18,7 +18,7 @@ EVENT_STREAM = "text/event-stream"
 
 
 class Envelope(ABC):
-    """One caller's call. It can write an error at any time, however little of the call has been read."""
+    """The wire format of one caller's call. It can write an error at any time, even before the call has been read."""
 
     __slots__ = ("dialect", "id", "operation")
     binding: ClassVar[str]

@@ -29,7 +29,8 @@ _ONE_CONFIG = (Operation.GET_PUSH, Operation.DELETE_PUSH)
 # 0.3 has no details: its servers begin a status's message with one of these and a colon, and its clients look for it.
 _TYPE_NAMES = {code: type_name(code, problem) for code, problem in PROTOCOL_PROBLEMS.items()}
 _CODES_BY_TYPE_NAME = {name: code for code, name in _TYPE_NAMES.items()}
-# For an error that names no reason. FAILED_PRECONDITION has many, and does not show that a send may be made again.
+# The codes for errors that name no reason. FAILED_PRECONDITION is left out, because it stands for several A2A errors,
+# and guessing "wrong version" would cause a send to be repeated.
 _CODES_BY_STATUS = {
     "INVALID_ARGUMENT": Problem.INVALID_PARAMS.code,
     "NOT_FOUND": Problem.TASK_NOT_FOUND.code,
@@ -88,7 +89,7 @@ class GrpcEnvelope(Envelope):
 
 
 def _with_ids(operation: Operation, params: Json) -> Json:
-    """0.3 names a task or a push configuration as a resource. REST has the same ids in its path."""
+    """Turn 0.3's resource name, such as `tasks/{id}`, into the id fields that REST takes from its path."""
     if operation in (Operation.SEND, Operation.STREAM, Operation.EXTENDED_CARD):
         return params
     key = "parent" if operation in (Operation.CREATE_PUSH, Operation.LIST_PUSH) else "name"
@@ -102,7 +103,7 @@ def _with_ids(operation: Operation, params: Json) -> Json:
 
 
 def _card_0_3(card: Json) -> Json:
-    """Over REST the card also has JSON-RPC's spellings, for which the proto has no fields."""
+    """Convert a 0.3 REST card for gRPC, by dropping the JSON-RPC spellings for which the proto has no fields."""
     card = {key: value for key, value in card.items() if key != "supportedInterfaces"}
     card["capabilities"] = {key: it for key, it in card["capabilities"].items() if key != "stateTransitionHistory"}
     card["securitySchemes"] = {

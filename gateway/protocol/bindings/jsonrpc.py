@@ -112,5 +112,5 @@ class JsonRpcUpstream(UpstreamBinding):
                 lose_others(lost, Loss.ENVELOPE_FIELD, reply, ("jsonrpc", "id", "error"))
                 raise agent_error(error["code"], error, "data", lost)
             if status < 300 and "name" in reply and "capabilities" in reply:
-                return reply  # 0.2's extended card comes bare
+                return reply  # 0.2's extended card has no JSON-RPC envelope
         raise Unreadable("is not a JSON-RPC response")

@@ -31,7 +31,7 @@ def negotiate_jsonrpc(written: str, pinned: Dialect | None) -> Negotiated:
     asked, refusal = _asked(written)
     if pinned and asked and asked is not pinned:
         refusal = _refusal(f"This URL is for A2A {pinned.version}, and A2A-Version says {asked.version}.")
-    # Whoever names a version that we do not know is at least on 1.0, which brought the header.
+    # A caller that names an unknown version is answered in 1.0, because 1.0 introduced the header.
     return JsonRpcEnvelope(pinned or asked or (V1_0 if written else V0_3)), refusal
 
 
@@ -46,8 +46,9 @@ def negotiate_rest(written: str, match: Match, query: Mapping[str, str], labels:
 
 
 def refuses_in_a_frame(envelope: Envelope) -> bool:
-    """Clients of a streaming call may read nothing but frames; the 0.3 SDK loses the code of a JSON error.
+    """Whether an error goes in an SSE frame instead of a JSON body.
 
-    1.0's conformance kit, though, takes any stream for a subscription that was granted.
+    Some streaming clients read only frames, and the 0.3 SDK loses the code of a JSON error. A 1.0 subscription is the
+    exception, because the conformance kit treats any stream as a successful subscription.
     """
     return envelope.operation in STREAMS and not (envelope.dialect.major and envelope.operation is Operation.SUBSCRIBE)

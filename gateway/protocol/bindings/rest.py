@@ -19,7 +19,8 @@ from gateway.protocol.operations import Operation
 
 NAME = "rest"
 _CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
-# An upstream gets the first route of an operation. The SDKs disagree on how to subscribe, and 0.3 says `card`.
+# Callers may use any route of an operation, and upstreams are called on its first. There are two routes to subscribe
+# because the SDKs disagree, and `/card` is 0.3's path.
 ROUTES = (
     (Operation.SEND, "POST", "/message:send"),
     (Operation.STREAM, "POST", "/message:stream"),
@@ -35,12 +36,12 @@ ROUTES = (
     (Operation.EXTENDED_CARD, "GET", "/extendedAgentCard"),
     (Operation.EXTENDED_CARD, "GET", "/card"),
 )
-# Each SDK's server takes these.
+# The routes that every 0.3 SDK's server accepts.
 _UPSTREAM_ROUTES_0_3 = {
     Operation.SUBSCRIBE: ("GET", "/tasks/{id}:subscribe"),
     Operation.EXTENDED_CARD: ("GET", "/card"),
 }
-# Nothing else is read from a caller's query or written to an upstream's, where it could outweigh the configured one.
+# Only these fields pass through a query. Any other could override a parameter in the agent's configured URL.
 _QUERY_FIELDS = {
     Operation.GET_TASK: ("historyLength",),
     Operation.LIST_TASKS: (
@@ -79,7 +80,8 @@ _STATUS_NAMES = {
 _CODES_BY_REASON = {problem.name: code for code, problem in PROTOCOL_PROBLEMS.items()}
 # For an error without a known reason. 1.0.0 gave three errors a status of their own.
 _CODES_BY_STATUS = {400: -32602, 404: -32001, 409: -32002, 415: -32005, 502: -32006}
-# The 0.3 Python server's errors have only a message. From 502 on, such a body is more likely a proxy's.
+# The 0.3 Python server's errors have only a message, so the status gives the code. With 502 or above, such a body
+# probably comes from a proxy.
 _CODES_BY_STATUS_0_3 = {400: -32602, 404: -32001, 409: -32002, 415: -32005, 422: -32602, 500: -32603, 501: -32004}
 
 

@@ -21,7 +21,7 @@ from gateway.protocol.dialects.shapes import (
 from gateway.protocol.model import Json
 
 _BINDINGS = {"jsonrpc": JSONRPC, "jsonrpchttp": JSONRPC, "httpjson": REST, "rest": REST, "httprest": REST, "grpc": GRPC}
-_MAX_VERSIONS = 8  # each multiplies the interfaces
+_MAX_VERSIONS = 8  # each interface is listed once for every version
 _NAMES_A_CARD = frozenset({"name", "skills", "supportedinterfaces"})
 
 
@@ -31,7 +31,7 @@ def _version(value: Any, reading: Reading) -> str | None:
 
 
 def _protocol_version(value: Any, reading: Reading) -> str | None:
-    """A word such as `latest` says nothing."""
+    """A version that is only a word, such as `latest`, is ignored."""
     written = (_version(value, reading) or "").strip()
     return written if re.match(r"[vV]?[0-9]{1,2}\b", written) else None
 
@@ -43,7 +43,7 @@ def _binding(value: Any, reading: Reading) -> str | None:
 
 
 def _listed(item: Reader) -> Reader:
-    """A reader of a list, for which one item may stand alone."""
+    """A reader of a list that also accepts a single item in its place."""
     read = many(item)
     return lambda value, reading: read(value if type(value) is list else [value], reading)
 
@@ -87,7 +87,7 @@ def _skill(value: Any, reading: Reading) -> Json:
 
 
 def _skills(value: Any, reading: Reading) -> Any:
-    if type(value) is dict:  # by id, each a skill or its description
+    if type(value) is dict:  # a map from each id to a skill or its description
         value = [{"id": key, **(it if type(it) is dict else {"description": it})} for key, it in value.items()]
     return many(_skill)(value, reading)
 

@@ -1,4 +1,4 @@
-"""What every dialect does: params and results in, and the same out. Writers never change the model's values."""
+"""What every dialect does: decoding and encoding params and results. Encoding never changes the model's values."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar

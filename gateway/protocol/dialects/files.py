@@ -13,7 +13,7 @@ _DATA_URL = re.compile(r"data:[^,]{0,256};base64,")
 
 
 def base64(value: Any, reading: Reading) -> Any:
-    """Standard and padded, as 0.3 needs it. Within one dialect it is the receiver's to judge."""
+    """Convert to standard, padded base64, which 0.3 needs. Within one dialect the text passes unchecked."""
     if type(value) is Raw and is_text(value):  # a file is a leaf only if it has that form already
         return value
     raw = text(value, reading)

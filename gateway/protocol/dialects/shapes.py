@@ -16,10 +16,10 @@ from gateway.protocol.model import Json
 
 
 class Reading(Struct, gc=False):
-    """The circumstances of one read."""
+    """The options of one read, and the list that collects what it drops."""
 
-    strict: bool  # it is a caller's: refuse what would otherwise be dropped or filled in
-    keep: bool  # it will be written in the dialect that it came in: keep unknown fields
+    strict: bool  # the value is a caller's, so refuse what would otherwise be dropped or filled in
+    keep: bool  # keep unknown fields, because the value is written in the dialect that it came in
     lost: list[str]
 
 
@@ -29,7 +29,7 @@ ObjectReader = Callable[[Any, Reading], Json]
 
 
 class Unreadable(ValueError):
-    """`loss` is what it counts as if the value is an agent's, and so is dropped."""
+    """An agent's unreadable value is dropped instead of refused, and is then counted as `loss`."""
 
     def __init__(self, complaint: str, *path: str, loss: Loss = Loss.UNREADABLE_FIELD) -> None:
         super().__init__(complaint)
@@ -44,7 +44,8 @@ def fold(key: str) -> str:
     return key.casefold().replace("_", "").replace("-", "")
 
 
-# An agent might take these for the task or webhook of a call, wherever they stand, so callers never pass them unread.
+# An agent might read these keys as the call's task or webhook. So they are dropped from a caller's unknown fields,
+# which the gateway does not check.
 _GUARDED = frozenset(
     map(fold, ("id", "taskId", "contextId", "messageId", "referenceTaskIds", "tenant", "pushNotificationConfig"))
 )
@@ -101,7 +102,7 @@ def _refuse_or_drop(error: Unreadable, reading: Reading, container: Any, key: st
 
 
 def assign(value: Json, key: str, item: Any, lost: list[str]) -> None:
-    """Give a field its value from elsewhere, or take it out with None."""
+    """Set a field, or remove it if `item` is None. A different value that it had counts as a loss."""
     if value.get(key, item) != item:
         lose(lost, Loss.OVERRULED_FIELD, value, key)
     if item is None:

@@ -21,7 +21,7 @@ _task_config = shape(
 
 
 def _config_params(*required: str) -> ObjectReader:
-    """In 0.3 `id` is the task, and the configuration has a longer name."""
+    """In 0.3, `id` names the task and `pushNotificationConfigId` names the configuration."""
     read = params_shape({"id": identifier, _CONFIG_ID: identifier}, *required, taskId="id")
 
     def rename(value: Any, reading: Reading) -> Json:

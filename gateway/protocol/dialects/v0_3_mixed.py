@@ -23,7 +23,7 @@ _HOLDS_PARTS: dict[str, dict[str, str]] = {
 
 
 def is_mixed(operation: Operation, call: Json) -> bool:
-    """That client writes no `kind`, gives each send a UUID, and asks for a task under a null id."""
+    """Recognise FastA2A 2's client: its sends have a UUID as their id and no `kind`, and its reads have a null id."""
     if operation not in SENDS:
         return operation is Operation.GET_TASK and call.get("id", "") is None
     params = call.get("params")

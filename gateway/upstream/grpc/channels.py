@@ -30,7 +30,7 @@ _OPTIONS: dict[str, int | str] = {
     "grpc.primary_user_agent": "a2a-gateway",
 }
 _READY, _FAILED = grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE
-# gRPC tells why it could not connect only in words. They choose the remedy, and nothing else.
+# gRPC explains a failed connect only in free text. These phrases are used only to classify it for the operator.
 _FAULTS: dict[str, Fault] = {
     "wrong_version_number": "not_tls",
     "certificate_verify_failed": "certificate",
@@ -47,7 +47,10 @@ _REMEDIES: dict[Fault, str] = {
 
 
 class Channel:
-    """`calls` counts those that hold it. Channels are not collected, so each closes itself once it has been idle."""
+    """`calls` counts the calls that use it.
+
+    Garbage collection does not close a channel, so an idle one closes itself.
+    """
 
     def __init__(self, channel: grpc.aio.Channel, among: list["Channel"]) -> None:
         self.grpc, self._among = channel, among
@@ -132,7 +135,7 @@ class Server:
 
 
 async def _why_not(channel: grpc.aio.Channel) -> str:
-    """Only a call learns the reason, so make a harmless one."""
+    """Why the channel cannot connect. gRPC reports that only to a call, so this makes a harmless one."""
     try:
         check: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/grpc.health.v1.Health/Check")
         await check(b"")
@@ -142,7 +145,10 @@ async def _why_not(channel: grpc.aio.Channel) -> str:
 
 
 def _credentials(config: Agent) -> grpc.ChannelCredentials:
-    """gRPC has a list of CAs of its own. The system's comes first, as over HTTP."""
+    """The TLS credentials.
+
+    Without `tls.ca_file` the system's CAs are used, as over HTTP, instead of gRPC's own list.
+    """
     tls = config.tls
     authorities = (tls and tls.ca_file) or ssl.get_default_verify_paths().cafile
     chain = tls.cert_file if tls else None
