@@ -7,10 +7,12 @@ Values are built from the parser's events, since libyaml's composer would block 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import yaml
+
+from gateway.config import standins
 
 Location = tuple[str | int, ...]
 
@@ -30,6 +32,13 @@ _TOO_MUCH = "it nests or repeats itself too much"
 def section(value: Any) -> dict[str, Any]:
     """A value that is not yet validated, as a mapping: empty if it is anything else."""
     return value if isinstance(value, dict) else {}
+
+
+def value_at(raw: Any, location: Location) -> Any:
+    """The value at `location` in values that are not yet validated, or None if a key on the way is missing."""
+    for step in location:
+        raw = raw[step] if isinstance(raw, list) and isinstance(step, int) else section(raw).get(str(step))
+    return raw
 
 
 class Finding(NamedTuple):
@@ -87,7 +96,7 @@ def _is_hook_option(location: Location) -> bool:
 class Document:
     """Raises `yaml.YAMLError` for text that is not YAML; other faults go to `findings`, warnings to `ignored`.
 
-    Locations begin with `root`. `stand_in` gives the value for a variable that is not set, which is else a fault.
+    Locations begin with `root`. A variable that is not set is a fault, unless `use_standins` makes up its value.
     """
 
     def __init__(
@@ -95,12 +104,13 @@ class Document:
         text: bytes,
         environment: Mapping[str, str],
         root: Location = (),
-        stand_in: Callable[[re.Match[str]], str] | None = None,
+        *,
+        use_standins: bool = False,
     ) -> None:
         self.findings: list[Finding] = []
         self.ignored: list[Finding] = []
         self.lines: dict[Location, int] = {(): 1, root: 1}
-        self._environment, self._root, self._stand_in = environment, root, stand_in
+        self._environment, self._root, self._use_standins = environment, root, use_standins
         self._events = _events(text)
         first = next(self._events, None)
         value = None if first is None else self._read(first, root)
@@ -182,7 +192,7 @@ class Document:
         if default is not None:
             return self._environment.get(name) or default
         if name not in self._environment:
-            if self._stand_in:
-                return self._stand_in(match)
+            if self._use_standins:
+                return standins.for_variable(name, is_whole_value=match[0] == match.string)
             self._report(location, f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
         return self._environment.get(name, "")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gateway.config import standins
 from gateway.config.document import Document, Location, section
 from gateway.config.values import Source
 
@@ -53,7 +52,7 @@ class YamlFile:
         self.fingerprint = source.note(path)
         try:
             text = path.read_bytes()
-            document = Document(text, environment, root, None if source.secrets else standins.for_variable)
+            document = Document(text, environment, root, use_standins=not source.secrets)
         except OSError as error:
             raise ConfigError([unreadable(path, error)]) from None
         except yaml.MarkedYAMLError as error:

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from gateway.config.standins import is_unknown
 from gateway.config.values import Listen, Seconds, Secret, Section, matching
 
 # The password may be written as it is, unescaped: it ends at the first "@" that an address follows.
@@ -16,7 +17,7 @@ _URL: Final = re.compile(
 
 
 def _redis_url(value: SecretStr) -> SecretStr:
-    if not _URL.fullmatch(value.get_secret_value()):
+    if not _URL.fullmatch(url := value.get_secret_value()) and not is_unknown(url):
         raise ValueError("write a Redis URL, such as redis://127.0.0.1:6379/0, or rediss:// for TLS")
     return value
 

@@ -9,9 +9,9 @@ from pydantic_core import ErrorDetails
 
 from gateway.config import standins
 from gateway.config.agent import Agent
-from gateway.config.document import Location
+from gateway.config.document import Location, value_at
 from gateway.config.schema import Config
-from gateway.config.values import Source, UnreadSecret
+from gateway.config.values import Source
 
 Fault = tuple[Location, str]
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -37,16 +37,16 @@ _REMEDIES = {
 
 
 def validate(model: type[_Model], raw: Any, source: Source) -> tuple[_Model | None, list[Fault]]:
-    """Without `source.secrets`, a value that is not known takes each stand-in in turn, until its key accepts one."""
+    """Without `source.secrets`, a stand-in that its key refuses is replaced by each alternative until one fits."""
     built, errors = _attempt(model, raw, source)
     if not source.secrets:
-        unknown = {at: seed for at, error in errors if _is_unknown(seed := _value_at(raw, at), error)}
-        raw = copy.deepcopy(raw)
-        for shape in standins.SHAPES:
-            if not (refused := unknown.keys() & {at for at, _ in errors}):
+        written, raw = raw, copy.deepcopy(raw)
+        for template in standins.ALTERNATIVES:
+            refused = [at for at, _ in errors if standins.is_unknown(value_at(written, at))]
+            if not refused:
                 break
             for at in refused:
-                _value_at(raw, at[:-1])[at[-1]] = standins.shaped(shape, unknown[at])
+                value_at(raw, at[:-1])[at[-1]] = standins.alternative(template, value_at(written, at))
             built, errors = _attempt(model, raw, source)
     return built, [(at, _explain(error)) for at, error in errors]
 
@@ -58,16 +58,6 @@ def _attempt(
         return model.model_validate(raw, context=source), []
     except ValidationError as error:
         return None, [(_locate(detail, raw), detail) for detail in error.errors()]
-
-
-def _is_unknown(value: Any, error: ErrorDetails) -> bool:
-    return standins.is_unknown(value) or isinstance(error.get("ctx", {}).get("error"), UnreadSecret)
-
-
-def _value_at(raw: Any, location: Location) -> Any:
-    for step in location:
-        raw = raw.get(step) if isinstance(raw, dict) else raw[step] if isinstance(raw, list) else None  # type: ignore[index]
-    return raw
 
 
 def _locate(detail: ErrorDetails, raw: Any) -> Location:

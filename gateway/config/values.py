@@ -24,6 +24,8 @@ from pydantic import (
 )
 from yarl import URL
 
+from gateway.config import standins
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
@@ -61,10 +63,6 @@ class Source:
         if path not in self.seen:
             self.seen[path] = fingerprint(path)
         return self.files.setdefault(path, self.seen[path])
-
-
-class UnreadSecret(ValueError):
-    """A secret is in a file, which this load may not open."""
 
 
 def _source(info: ValidationInfo) -> Source:
@@ -149,7 +147,7 @@ def _file(value: Path, info: ValidationInfo) -> Path:
 def _secret(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, dict) and list(value) == ["file"] and isinstance(value["file"], str):
         if not reads_files(info):
-            raise UnreadSecret("its file was not read")
+            return standins.FOR_SECRET_FILE
         # A decoding error would quote a byte of the secret. UTF-16 is refused below, for its zero bytes.
         value = _file(Path(value["file"]), info).read_text("utf-8-sig", "replace")
     if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\x7f\ufffd]+", value.strip()):
