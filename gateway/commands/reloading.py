@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gateway.app import Gateway
+from gateway.chores import repeat
 from gateway.config.loading import ConfigError, Loaded, load
 from gateway.config.schema import Config
 from gateway.config.values import Source, fingerprint
@@ -25,6 +26,8 @@ def _report(loaded: Loaded) -> None:
         outcome = "keeps its last good entry" if name in loaded.config.agents else "is not served"
         is_file = "/" in name
         logger.error("%s is held back, and %s: %s", name, "other files apply" if is_file else outcome, problem)
+    for missing in loaded.stale:
+        logger.error("a secret is missing, so this setting keeps its last value and the others apply: %s", missing)
     for warning in loaded.warnings:
         logger.warning("this cannot work as it is written: %s", warning)
 
@@ -51,20 +54,25 @@ class ConfigFile:
             self._seen = source.seen
 
     async def follow(self, gateway: Gateway, asked: asyncio.Event) -> None:
-        """Reload when `asked`, or once a change has stood for two looks: a file that is half written may be valid."""
+        """Reload when `asked` is set, or when the files change."""
         _report(self._in_force)
         if self._in_force.problems:
             gateway.metrics.reloaded(False)
         last = self._seen
-        while True:
+
+        async def poll() -> None:
+            nonlocal last
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await asked.wait()
             now = await asyncio.to_thread(_fingerprints, list(self._seen))
+            # A change must be the same at two polls, because a file that is half written may be valid.
             if asked.is_set() or (now != self._seen and now == last):
                 asked.clear()
                 await self._reload(gateway)
             last = now
+
+        await repeat(poll)
 
     async def _reload(self, gateway: Gateway) -> None:
         try:

@@ -109,6 +109,7 @@ class Document:
     ) -> None:
         self.findings: list[Finding] = []
         self.ignored: list[Finding] = []
+        self.unset: list[Finding] = []  # the findings that are about a variable that is not set
         self.lines: dict[Location, int] = {(): 1, root: 1}
         self._environment, self._root, self._use_standins = environment, root, use_standins
         self._events = _events(text)
@@ -195,4 +196,5 @@ class Document:
             if self._use_standins:
                 return standins.for_variable(name, is_whole_value=match[0] == match.string)
             self._report(location, f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+            self.unset.append(self.findings[-1])
         return self._environment.get(name, "")

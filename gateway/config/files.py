@@ -71,6 +71,7 @@ class YamlFile:
         for location, fault, line in document.findings:
             agent = location[1] if location[:1] == ("agents",) and len(location) > 1 else None
             self._findings[agent].append(self.problem(location, fault, line))
+        self.unset_variables = [(it.location, self.problem(*it)) for it in document.unset]
         self.warnings = [self.problem(*it) for it in document.ignored]
 
     def findings(self, agent: str | None) -> list[Problem]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gateway.config import rules
+from gateway.config import missing_secrets, rules
 from gateway.config.agent import WILDCARD, Agent, AgentId
 from gateway.config.document import Location, section
 from gateway.config.files import ConfigError as ConfigError
@@ -38,11 +38,15 @@ class _Entry:
 
 @dataclass(frozen=True)
 class Loaded:
-    """`problems` held something back. `warnings` are rules that can never match, which are served as they are."""
+    """`problems` held something back. `warnings` are rules that can never match, which are served as they are.
+
+    `stale` are the problems of the settings outside the agents that keep their last value.
+    """
 
     config: Config
     problems: list[Problem]
     warnings: list[Problem]
+    stale: list[Problem]
     entries: dict[str, _Entry] = field(repr=False)
     files: dict[Path, YamlFile] = field(repr=False)
 
@@ -60,7 +64,7 @@ def load(
 ) -> Loaded:
     """Every file that it reads is noted in `source`, also when it raises `ConfigError`.
 
-    It raises for a problem in the main file, unless that is in one agent's entry and there is a `last` load.
+    It raises for any problem in the main file. With a `last` load, a wrong agent or a missing secret is let through.
     """
     return _Load(path, environment, source or Source(path.parent), last).run()
 
@@ -74,20 +78,21 @@ class _Load:
     def __init__(self, path: Path, environment: Mapping[str, str], source: Source, last: Loaded | None) -> None:
         self._environment, self._source = environment, source
         self._first = last is None
+        self._last_config = last.config if last else None
         self._last_entries, self._last_files = (last.entries, last.files) if last else ({}, {})
         self._files: dict[Path, YamlFile] = {}
         self._unread: dict[Path, Problem] = {}  # the files of `agents_dir` that are unusable as a whole
         self._written_in: dict[str, list[YamlFile]] = defaultdict(list)  # by agent id
         self._entries: dict[str, _Entry] = {}
         self._held: dict[str, list[Problem]] = defaultdict(list)  # by agent id or file name
+        self._stale: list[Problem] = []
         self._main = self._files[path] = self._read(path, ())
         self._raw = section(self._main.value)
 
     def run(self) -> Loaded:
         main, raw = self._main, self._raw
-        config, faults = validate(Config, raw | {"agents": {}} if main.agents else main.value, self._source)
-        faults += rules.gateway_faults(raw, extras=self._source.secrets)
-        fatal = [*main.findings(None), *(main.problem(*fault) for fault in faults)]
+        config, fatal = self._validate_settings()
+        fatal += [main.problem(*fault) for fault in rules.gateway_faults(raw, extras=self._source.secrets)]
         if isinstance(folder := raw.get("agents_dir"), str):
             fatal += self._read_folder(self._source.folder / os.path.expanduser(folder))
 
@@ -102,14 +107,37 @@ class _Load:
         refused = self._first and any(it.file == main.path for held in self._held.values() for it in held)
         self._guard_wildcard()
 
-        problems = [problem for problems in self._held.values() for problem in problems]
+        problems = [*self._stale, *(problem for problems in self._held.values() for problem in problems)]
         if config is None or fatal or refused:
             raise ConfigError(fatal + problems)
         config = config.model_copy(update={"agents": {name: entry.agent for name, entry in self._entries.items()}})
         config.held_back.update({name: "; ".join(map(str, in_order(held))) for name, held in self._held.items()})
         warnings = [self._placed(*fault) for fault in rules.never_matching(config)]
         warnings += [warning for file in self._files.values() for warning in file.warnings]
-        return Loaded(config, in_order(problems), in_order(warnings), self._entries, self._files)
+        return Loaded(config, in_order(problems), in_order(warnings), in_order(self._stale), self._entries, self._files)
+
+    def _validate_settings(self) -> tuple[Config | None, list[Problem]]:
+        """The main file without its agents, and the problems that stop the load."""
+        main = self._main
+        written = self._raw | {"agents": {}} if main.agents else main.value
+        config, faults = validate(Config, written, self._source)
+        findings = main.findings(None)
+        if self._last_config:
+            missing = main.unset_variables + [
+                (at, main.problem(at, text)) for at, text in faults if missing_secrets.names_a_file(written, at)
+            ]
+            if settings := {setting for at, _ in missing if (setting := missing_secrets.setting_of(at))}:
+                mended = missing_secrets.with_last_values(written, settings, self._last_config)
+                config, faults = validate(Config, mended, self._source)
+            # A variable under `defaults` holds back the agents that inherit it, in `_build`.
+            self._stale = [it for at, it in missing if missing_secrets.setting_of(at) or at[:1] == ("defaults",)]
+            findings = [problem for problem in findings if problem not in self._stale]
+        return config, [*findings, *(main.problem(*fault) for fault in faults)]
+
+    def _unset_defaults(self, entry: Any) -> list[Problem]:
+        """The variables that are not set in the keys which `entry` inherits."""
+        inherited = {("defaults", key) for key in section(self._raw.get("defaults")).keys() - section(entry).keys()}
+        return [problem for at, problem in self._main.unset_variables if at[:2] in inherited]
 
     def _read(self, path: Path, root: Location) -> YamlFile:
         last = self._last_files.get(path)
@@ -177,7 +205,8 @@ class _Load:
             built, faults = validate(_OneAgent, {"agents": {name: raw}}, source)
             entry = _Entry(built.agents[name], file.path, written, source.files) if built else None
         faults += rules.agent_faults(name, section(raw), section(self._raw.get("auth")), extras=self._source.secrets)
-        if problems := [*file.findings(name), *(self._placed(*fault, file) for fault in faults)]:
+        findings = [*file.findings(name), *self._unset_defaults(file.agents[name])]
+        if problems := [*findings, *(self._placed(*fault, file) for fault in faults)]:
             self._held[name] += problems
         elif entry:
             self._entries[name] = entry

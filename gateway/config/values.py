@@ -145,6 +145,8 @@ def _file(value: Path, info: ValidationInfo) -> Path:
 
 
 def _secret(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, SecretStr):  # kept from the last load
+        return value
     if isinstance(value, dict) and list(value) == ["file"] and isinstance(value["file"], str):
         if not reads_files(info):
             return standins.FOR_SECRET_FILE

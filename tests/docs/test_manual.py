@@ -69,7 +69,7 @@ def check_yaml(text, folder):
         values = merged(yaml.safe_load((CHART / "values.yaml").read_text()), documents[0])
         jsonschema.validate(values, json.loads((CHART / "values.schema.json").read_text()))
     else:
-        assert not Document(text.encode(), {}, stand_in=lambda variable: "set").findings
+        assert not Document(text.encode(), {}, use_standins=True).findings
         check_configuration({"agents": documents[0]} if "agents.d/" in title else documents[0], folder)
 
 

@@ -44,13 +44,15 @@ class Listener:
         self._server = grpc.aio.server(handlers=[front, *standard.handlers()], options=_options(limits))
         self._health = standard.health
         self._certificate: grpc.ServerCertificateConfiguration | None = None
+        self._tls: ServerTls | None = None
         self._stopping: asyncio.Task[None] | None = None
 
     async def use_certificate(self, tls: ServerTls | None) -> None:
         """Each handshake takes the last one given, so a renewed one needs no restart."""
-        if tls:
+        if tls and tls is not self._tls:  # a reload keeps the last `tls` while its files are missing
             pair = await asyncio.to_thread(lambda: (tls.key_file.read_bytes(), tls.cert_file.read_bytes()))
             self._certificate = grpc.ssl_server_certificate_configuration([pair])
+            self._tls = tls
 
     async def open(self, address: Address, tls: ServerTls | None) -> Address:
         """Returns the address in use, which differs for port 0. Raises `OSError`."""
