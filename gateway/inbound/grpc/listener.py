@@ -48,7 +48,7 @@ class Listener:
         self._stopping: asyncio.Task[None] | None = None
 
     async def use_certificate(self, tls: ServerTls | None) -> None:
-        """Each handshake takes the last one given, so a renewed one needs no restart."""
+        """Set the certificate for new handshakes, so that a renewed one needs no restart."""
         if tls and tls is not self._tls:  # a reload keeps the last `tls` while its files are missing
             pair = await asyncio.to_thread(lambda: (tls.key_file.read_bytes(), tls.cert_file.read_bytes()))
             self._certificate = grpc.ssl_server_certificate_configuration([pair])
