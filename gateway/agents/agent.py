@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from gateway.agents.hooks import Hooks
 from gateway.agents.limits import Limits
-from gateway.agents.scopes import Scopes
 from gateway.agents.sunsets import Sunset
 from gateway.auth.policy import Policy
 from gateway.config import agent
 from gateway.credentials.credential import Credential
+from gateway.isolation.scopes import Scopes
 from gateway.protocol.cards import Security
 from gateway.upstream.link import Destination
 

@@ -9,12 +9,12 @@ from yarl import URL
 from gateway.agents.agent import Agent
 from gateway.agents.hooks import HookError, build_hooks
 from gateway.agents.limits import Limits
-from gateway.agents.scopes import Scopes, canonical
 from gateway.agents.sunsets import build_sunsets
 from gateway.auth.policy import Policy
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.credentials import Credential, build_credential
+from gateway.isolation.scopes import Scopes, canonical
 from gateway.outbound.client import Client
 from gateway.protocol.cards import Security
 from gateway.upstream.cards import Cards

@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from gateway.agents.limits import Slots
-from gateway.core.records import Records
+from gateway.core.granting import grant_isolated, grant_shared
 from gateway.core.requests import Access, Decoded, Grant, Request
+from gateway.isolation.records import Records
 from gateway.protocol.operations import SENDS, Operation
-from gateway.store.contract import Limit, Reference, Store, Verdict
+from gateway.store.contract import Limit, Reference, Store, StoreDown, Verdict
 
 _NOTHING = Verdict(())
 
@@ -23,11 +24,19 @@ def take_slots(slots: Slots, request: Request, access: Access, operation: Operat
 async def admit(
     store: Store, request: Request, access: Access, decoded: Decoded, records: Records | None, limits: Sequence[Limit]
 ) -> Grant:
-    if records:
-        return await records.grant(decoded, functools.partial(spend, store, request, access, limits))
-    await spend(store, request, access, limits)
-    source = decoded.naming
-    return Grant(source.get("taskId", ""), source.get("contextId", ""))
+    if not records:
+        await spend(store, request, access, limits)
+        return Grant(decoded.naming.get("taskId", ""), decoded.naming.get("contextId", ""))
+
+    def spend_and_read(references: Sequence[Reference]) -> Awaitable[Verdict]:
+        # This send could be admitted without the store, but its reply could not be recorded.
+        if not references and not store.healthy and decoded.operation in SENDS:
+            raise StoreDown("the store is down")
+        return spend(store, request, access, limits, references)
+
+    grant = await (grant_isolated if access.agent.isolated else grant_shared)(records, decoded, spend_and_read)
+    records.remember_caller()
+    return grant
 
 
 def limits_of(access: Access, operation: Operation, *, rates: bool = True, quotas: bool = True) -> list[Limit]:

@@ -1,9 +1,13 @@
 """What happens to each task, message and update between the upstream and the caller."""
 
-from gateway.core import ids
+from collections.abc import Awaitable
+
 from gateway.core.hooking import Hooked
-from gateway.core.records import Records, task_not_found
-from gateway.core.requests import Grant, Request
+from gateway.core.requests import Access, Grant, Request
+from gateway.isolation import ids
+from gateway.isolation.gate import Gate, Withheld, keys_of
+from gateway.isolation.records import Records
+from gateway.isolation.rules import task_not_found
 from gateway.protocol import model
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
@@ -15,15 +19,16 @@ from gateway.upstream.link import Link
 class Conversation:
     """The task and context of one call: those that its request named, and then those that the upstream gave.
 
-    An event is first `admit`ted, which completes it and records its ids, and last `present`ed, which shows it as the
-    caller is to see it. In between it has the upstream's ids and text, so it can be held against later snapshots.
+    Whatever the agent sends goes to `release` first, before it is kept or merged with anything else. It goes to
+    `present` last. In between it has the upstream's ids and text, so a stream can compare it with snapshots.
     """
 
     __slots__ = (
         "_adopting",
-        "_adoptions",
+        "_gate",
         "_names",
-        "_settled",
+        "_noted",
+        "_sending",
         "continued",
         "history_length",
         "hooked",
@@ -37,10 +42,13 @@ class Conversation:
     def __init__(
         self,
         request: Request,
+        access: Access,
         grant: Grant,
         link: Link,
         records: Records | None,
         hooked: Hooked | None,
+        *,
+        sending: bool,
         history_length: int | None = None,
     ) -> None:
         self.request, self.link, self.records, self.hooked = request, link, records, hooked
@@ -48,75 +56,81 @@ class Conversation:
         self.continued = bool(grant.task_id)
         self.history_length = history_length
         self.registration: Registration | None = None  # of a webhook that came with a send, until that has a task
-        self._names, self._adoptions = dict(grant.names), grant.adoptions
-        self._adopting = bool(grant.adoptions)
-        self._settled: tuple[str, str] | None = None
+        self._gate = None
+        if records and access.agent.isolated:
+            self._gate = Gate(records, "" if sending else grant.task_id, grant.adoptions, store_seconds(request))
+        self._names, self._adopting, self._sending = dict(grant.names), bool(grant.adoptions), sending
+        self._noted: tuple[str, str] | None = None
 
-    def receive(self, event: Event) -> bool:
-        """Complete an event, and say whether the caller may see it only after `settle`."""
+    async def release(self, event: Event) -> Event:
+        """Fill in the ids that an event left out, and record them as the caller's. Raises if they are another's."""
         named = model.fill_ids(event, *self.ids)
         if event[0] == "message":
             named = named[0] or self.ids[0], named[1] or self.ids[1]
+        if self._gate:
+            try:
+                await self._gate.release(event[1], *named, self.link.tag)
+            except Withheld:
+                self.link.discard_connection()
+                raise
         self.ids = named
-        return named != self._settled
-
-    async def settle(self) -> None:
-        """The agent has accepted the call, so what it named and what it answered are now the caller's."""
-        task_id, context_id = named = self.ids
-        if self.records:
-            await self.records.record(task_id, context_id, self.link.tag, self._adoptions)
-            self._adoptions = []
-        if (registration := self.registration) and task_id:
-            await patiently(self.request.lease.limits.store_seconds, registration.bind, task_id)
-            self.registration = None
-        self._settled = self.request.report.task_id, self.request.report.context_id = named
-
-    async def admit(self, event: Event) -> Event:
-        if self.receive(event):
-            await self.settle()
+        if named != self._noted:
+            await self._note_ids()
         return event
+
+    async def _note_ids(self) -> None:
+        task_id, context_id = named = self.ids
+        seconds = store_seconds(self.request)
+        if self.records and self._sending and not self._gate:
+            await patiently(seconds, self.records.claim_free, keys_of(*named), context_id, self.link.tag)
+        if (registration := self.registration) and task_id:
+            await patiently(seconds, registration.bind, task_id)
+            self.registration = None
+        self._noted = self.request.report.task_id, self.request.report.context_id = named
 
     async def fetch(self, history_length: int | None) -> Json:
         """The task as it is now."""
-        return await self.confirm(await self.link.get_task(self.ids[0], history_length))
-
-    async def confirm(self, task: Json) -> Json:
-        """Admit the answer about a task that was checked when it was named, so that it needs no second look."""
-        named = self.ids[0]
-        if self.receive(("task", task)) and (self.ids[0] != named or self._adoptions):
-            await self.settle()
-        return task
+        return (await self.release(("task", await self.link.get_task(self.ids[0], history_length))))[1]
 
     async def accepted(self) -> None:
-        """For a call whose result names no task."""
-        if self._adoptions:
-            await self.settle()
+        """For a call whose result names no task: the agent has accepted it, so it adopts what it named."""
+        if self._gate and self._adopting:
+            await self._gate.release({}, *self.ids, self.link.tag)
 
     def disguise(self, error: GatewayError) -> GatewayError:
-        """Adoption lets an unknown id reach the agent, whose answer must not set it apart from someone else's."""
+        """With `adopt`, an unknown task id reaches the agent. Its "not found" must look just like ours."""
         return task_not_found() if self._adopting and error.problem is Problem.TASK_NOT_FOUND else error
 
-    def is_plain(self, event: Event) -> bool:
-        """Whether `present` would leave it as it is."""
+    def present(self, event: Event) -> Awaitable[Event]:
         kind, body = event
-        if kind == "artifactUpdate":
-            return not (self.hooked or (self.records and ids.looks_derived(body["contextId"])))
-        if kind != "message":
+        if kind == "task" or kind == "statusUpdate":
             self.request.report.state = body["status"]["state"]
-        trimmed = kind == "task" and self.history_length is not None
-        return not (trimmed or self.hooked or (self.records and ids.derived_in(body)))
-
-    async def present(self, event: Event) -> Event:
-        if self.is_plain(event):
-            return event
-        if event[0] == "task" and self.link.pair.trims_history:
-            model.trim_history(event[1], self.history_length)
-        return await present(event, self.records, self.hooked, self._names)
+        if kind == "task" and self.history_length is not None and self.link.pair.trims_history:
+            model.trim_history(body, self.history_length)
+        return present(self.request, event, self.records, self.hooked, self._names)
 
 
-async def present(event: Event, records: Records | None, hooked: Hooked | None, names: dict[str, str]) -> Event:
-    """An event as its caller is to see it: with the ids that the caller chose, and as the hooks leave it."""
+async def present(
+    request: Request, event: Event, records: Records | None, hooked: Hooked | None, names: dict[str, str]
+) -> Event:
+    """A released event as its caller is to see it: with the ids that the caller chose, and as the hooks leave it."""
     kind, body = event
-    if records:
-        [body] = await records.with_names([body], names)
+    if records and ids.derived_in(body):
+        [body] = await with_names(request, records, [body], names)
     return kind, (await hooked.on_result({kind: body}))[kind] if hooked else body
+
+
+async def with_names(request: Request, records: Records, bodies: list[Json], known: dict[str, str]) -> list[Json]:
+    """Tasks, messages or updates with the ids that the caller chose. Their contexts' names are added to `known`."""
+    names = dict(known)
+    if unknown := {it for body in bodies for it in ids.derived_in(body)} - known.keys():
+        found = await patiently(store_seconds(request), records.names_of, unknown)
+        names |= {it: found.get(it, it) for it in unknown}
+        # Keeping the name of every message too would make a stream's memory grow with its length.
+        known |= {it: names[it] for it in names.keys() & {body.get("contextId") for body in bodies}}
+    return [ids.with_names(body, names) for body in bodies]
+
+
+def store_seconds(request: Request) -> float:
+    """How long a reply waits for a store that is down. Giving up at once would lose the agent's work."""
+    return request.lease.limits.store_seconds

@@ -6,19 +6,23 @@ from collections.abc import Awaitable, Callable
 
 from gateway.agents.agent import Agent
 from gateway.auth.principal import Principal
-from gateway.core.conversation import present
+from gateway.core.conversation import present, store_seconds
 from gateway.core.decoding import read_body
 from gateway.core.handling import Core
 from gateway.core.hooking import Hooked
 from gateway.core.linking import discover, open_link, reply_deadline
-from gateway.core.records import Records
+from gateway.core.placement import Placement
 from gateway.core.requests import Access, Grant, Request, Result
+from gateway.isolation.gate import Gate, Withheld, keys_of
+from gateway.isolation.keys import Key, Owner
+from gateway.isolation.records import Records
 from gateway.protocol import jsontext, model, tasks
 from gateway.protocol.dialects import DIALECTS
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
 from gateway.push import relay
 from gateway.push.registrations import Details, Registration
+from gateway.store import format_1
 from gateway.upstream import secrets
 
 MAX_KEPT_TASK_BYTES = 4 << 20
@@ -51,12 +55,29 @@ async def _pass_on(
     report.upstream_dialect = pair.upstream.version
     secrets.hide_in_failure(event[1], [*agent.upstream.secrets, *tokens, details.token, registration.secret])
     task_id, context_id = model.fill_ids(event, details.task_id, "")
-    records = core.records(request, access)
-    tag = await _check_task(access, records, registration, task_id, context_id)
+    if task_id and details.task_id not in ("", task_id):
+        raise _not_this_task()
+    records, task_id = core.records(access), task_id or details.task_id
+    tag = await _replica_of_task(access, records, details)
+    gate = Gate(records, details.task_id, (), store_seconds(request)) if records and agent.isolated else None
+
+    async def release(body: Json) -> None:
+        if gate:
+            try:
+                await gate.release(body, task_id, body.get("contextId", ""), tag)
+            except Withheld:
+                raise _not_this_task() from None
+
+    await release(event[1])
+    if task_id and not details.task_id:  # a webhook that came with a send can be notified before the send's reply
+        if records and not gate:
+            await records.claim_free(keys_of(task_id, context_id), context_id, tag)
+        await registration.bind(task_id)
     report.task_id, report.context_id = task_id, context_id
 
     async def post(event: Event) -> int:
-        event = await present(event, records, agent.hooks and Hooked(agent.hooks, request, access), {})
+        await release(event[1])  # a whole task for a 0.3 webhook holds more than the notification did
+        event = await present(request, event, records, agent.hooks and Hooked(agent.hooks, request, access), {})
         headers, outgoing = await memory.work(relay.encode, event, dialect, details.webhook, report.lost)
         return await core.push.webhooks.post(details.webhook["url"], headers, outgoing, core.push.allow_hosts)
 
@@ -68,7 +89,7 @@ async def _pass_on(
         async with core.push.turn_of(registration):
             status = await _post_added_up(core, request, path, event, post)
     else:
-        status = await post(("task", await _fetch(request, access, Grant(task_id, tag=tag), event)))
+        status = await post(("task", await _fetch(request, access, Grant(task_id, placement=Placement(tag)), event)))
     if status >= 300:
         report.outcome = "upstream_failed"
     return Result(b"", 502 if 300 <= status < 400 or status < 200 else status)
@@ -78,12 +99,16 @@ def _no_webhook() -> GatewayError:
     return GatewayError(Problem.NOT_FOUND, "No webhook is registered here.")
 
 
+def _not_this_task() -> GatewayError:
+    return GatewayError(Problem.FORBIDDEN, "The notification is about another task than this webhook's.")
+
+
 def _confirm(core: Core, agent: Agent, details: Details) -> Principal:
     """The webhook's caller, if it may still use the agent. A token's scopes are those that it registered with."""
     names = details.caller, details.client, details.issuer, details.owner
     principal = Principal(*names, details.scopes, details.audiences, details.tenant, details.identity)
     principal = core.authenticator.confirm_stored(principal)
-    if details.issuer:  # format 1 stored too little to tell
+    if not format_1.lacks_scopes(details.issuer):
         agent.policy.authorise(principal)
     return principal
 
@@ -96,28 +121,14 @@ async def _own_tokens(agent: Agent) -> list[str]:
     return []
 
 
-async def _check_task(
-    access: Access, records: Records | None, registration: Registration, task_id: str, context_id: str
-) -> bytes:
-    """Returns the task's replica. A webhook that came with a send may be notified first; that task is then its own."""
-    details = registration.details
-    not_this_task = GatewayError(Problem.FORBIDDEN, "The notification is about another task than this webhook's.")
-    if task_id and details.task_id not in ("", task_id):
-        raise not_this_task
-    tag = details.tag
-    if task_id and records and not details.task_id:
-        try:
-            await records.record(task_id, context_id, tag, [])
-        except GatewayError:
-            raise not_this_task from None
-    elif task_id and records:
-        owned, recorded_tag = await records.look_up(task_id)
-        if access.agent.isolated and not owned:
-            raise GatewayError(Problem.NOT_FOUND, "The task is no longer that of this webhook's caller.")
-        tag = recorded_tag or tag
-    if task_id and not details.task_id:
-        await registration.bind(task_id)
-    return tag
+async def _replica_of_task(access: Access, records: Records | None, details: Details) -> bytes:
+    """Raises if the webhook's task has expired, or has been given to another caller."""
+    if not (records and details.task_id):
+        return details.tag
+    found = await records.lookup([task := Key("task", details.task_id)])
+    if access.agent.isolated and found.owners[task] is not Owner.MINE:
+        raise GatewayError(Problem.NOT_FOUND, "The task is no longer that of this webhook's caller.")
+    return found.replicas.get(task, details.tag)
 
 
 async def _post_added_up(

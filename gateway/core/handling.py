@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gateway.agents.limits import Slots
 from gateway.auth.principal import Principal
 from gateway.bounds.memory import Shares
 from gateway.config.agent import WILDCARD
-from gateway.config.schema import Config
 from gateway.core import cards
 from gateway.core.admission import admit, limits_of, spend, take_slots
 from gateway.core.conversation import Conversation
@@ -19,20 +16,16 @@ from gateway.core.failures import explain, no_such_agent
 from gateway.core.hooking import Hooked
 from gateway.core.linking import discover, open_link, reply_deadline
 from gateway.core.operations import perform
-from gateway.core.records import Records
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request
+from gateway.core.services import Services
+from gateway.isolation.records import Records
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.operations import SENDS, Operation
 from gateway.protocol.pairs import pair_of
-from gateway.push.configs import PushConfigs
-from gateway.store.contract import Store
-from gateway.telemetry.metrics import Metrics
 from gateway.upstream.secrets import hide_in_result
 
 if TYPE_CHECKING:
-    from gateway.agents.directory import Agents
-    from gateway.auth.authenticator import Authenticator
     from gateway.bounds.leases import Lease
     from gateway.upstream.endpoints import Endpoint
 
@@ -40,17 +33,8 @@ _SHARE_FACTORS = (4, 8, 12)
 _NAMING = ("taskId", "contextId", "messageId", "referenceTaskIds")
 
 
-@dataclass(frozen=True, slots=True)
-class Core:
-    """All that serves calls under one configuration. A reload builds another; open calls finish with this one."""
-
-    config: Config
-    agents: Agents
-    authenticator: Authenticator
-    store: Store
-    slots: Slots
-    push: PushConfigs
-    metrics: Metrics
+class Core(Services):
+    __slots__ = ()
 
     async def handle(self, request: Request) -> Reply:
         try:
@@ -67,7 +51,7 @@ class Core:
             decoded = await decode(request, operation, written, keep_unknown=pair.keeps_unknown_fields)
             agent.policy.authorise_method(principal, operation, decoded.params)
 
-            records = self.records(request, access)
+            records = self.records(access)
             limits = limits_of(access, operation, rates=known is not None)  # `_discover` has spent from the rates
             grant = await admit(self.store, request, access, decoded, records, limits)
             hooked = agent.hooks and Hooked(agent.hooks, request, access)
@@ -76,7 +60,9 @@ class Core:
 
             link = open_link(request, access, grant, endpoint)
             history_length = _use_upstream_ids(decoded, grant)
-            conversation = Conversation(request, grant, link, records, hooked, history_length)
+            conversation = Conversation(
+                request, access, grant, link, records, hooked, sending=operation in SENDS, history_length=history_length
+            )
             with reply_deadline(request, agent):
                 return await perform(self, conversation, access, decoded, grant)
         except Exception as raised:
@@ -100,10 +86,6 @@ class Core:
         principal = await self.authenticator.authenticate(request.headers)
         request.report.caller, request.report.client = principal.caller, principal.client
         return principal
-
-    def records(self, request: Request, access: Access) -> Records | None:
-        scopes = access.agent.scopes
-        return Records(self.store, access, scopes, request.lease.limits.store_seconds) if scopes else None
 
     def confirm(self, lease: Lease) -> None:
         """End an open call that this configuration would refuse. One whose agent is gone may still finish."""

@@ -42,12 +42,12 @@ def open_link(request: Request, access: Access, grant: Grant, endpoint: Endpoint
         headers["traceparent"] = report.traceparent
     extensions = "" if given.isdisjoint(EXTENSIONS_HEADERS) else _plain(request, *sorted(EXTENSIONS_HEADERS))
 
-    tag = grant.tag
+    tag = grant.placement.tag
     if not tag and agent.config.session_header:
         # The records keep a session as they keep a replica. Two first sends in one context must agree on it.
         tag = hashlib.sha256(grant.context_id.encode()).digest() if grant.context_id else os.urandom(_TAG_BYTES)
         tag = tag[:_TAG_BYTES]
-    elif not grant.placed and agent.config.replicas and not grant.task_id:
+    elif not grant.placement.known and agent.config.replicas and not grant.task_id:
         tag = agent.upstream.replicas.home.tag  # the context is from before the agent had replicas
     salt = principal.owner if agent.isolated else b""
     sender = Sender(

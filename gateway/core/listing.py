@@ -7,13 +7,18 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 
-from gateway.core.conversation import Conversation
-from gateway.core.records import Records, bad_page_token
+from gateway.core.conversation import Conversation, store_seconds, with_names
+from gateway.core.requests import Access
+from gateway.isolation.gate import Gate, Withheld
+from gateway.isolation.keys import Key
+from gateway.isolation.records import Records
 from gateway.protocol import jsontext, model
 from gateway.protocol.dialects.parts import CARRIER
 from gateway.protocol.dialects.timestamps import moment
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
+from gateway.store.contract import TaskPage
+from gateway.upstream.link import Link
 
 MAX_READS = 1000
 _DEFAULT_PAGE_SIZE = 50
@@ -27,12 +32,14 @@ class Listing:
     def __init__(
         self,
         conversation: Conversation,
+        access: Access,
         records: Records,
         params: Json,
         spend: Callable[[], Awaitable[object]],
         most_reads: int,
     ) -> None:
         self._conversation, self._records, self._params, self._spend = conversation, records, params, spend
+        self._isolated = access.agent.isolated
         self._most_reads = min(most_reads, MAX_READS)
         self._size: int = min(params.get("pageSize", _DEFAULT_PAGE_SIZE), self._most_reads)
         self._reads = 0
@@ -45,7 +52,9 @@ class Listing:
         tasks, token, total = await (self._matching(token) if self._filtered else self._newest(token))
         if len(self._failures) == len(tasks) == total > 1:  # the trouble is the agent's, not one task's
             raise self._failures[0]
-        tasks = await self._records.with_names(sorted(tasks, key=_changed_at, reverse=True), {})
+        tasks = await with_names(
+            self._conversation.request, self._records, sorted(tasks, key=_changed_at, reverse=True), {}
+        )
         return {"tasks": tasks, "nextPageToken": token, "pageSize": self._size, "totalSize": total}
 
     async def _newest(self, token: str) -> tuple[list[Json], str, int]:
@@ -53,7 +62,7 @@ class Listing:
         tasks: list[Json] = []
         while True:
             wanted = min(self._size - len(tasks), self._most_reads - self._reads)
-            page = await self._records.page(self._conversation.ids[1], wanted, token)
+            page = await self._ids(wanted, token)
             tasks += filter(None, await self._read_all(page.ids))
             token = page.cursor
             if not token or len(tasks) == self._size or self._reads == self._most_reads:
@@ -61,7 +70,7 @@ class Listing:
 
     async def _matching(self, token: str) -> tuple[list[Json], str, int]:
         """Only the agent knows a status, so the total needs a read of each task. A token names the last one shown."""
-        page = await self._records.page(self._conversation.ids[1], self._most_reads, "")
+        page = await self._ids(self._most_reads, "")
         if page.cursor:
             message = f"A filter by status or time reads each of your {page.total} tasks from the agent, and "
             if page.total > MAX_READS:
@@ -70,7 +79,7 @@ class Listing:
             raise GatewayError(Problem.RATE_LIMITED, message, retry_after=60)
         tokens = [hashlib.sha256(it.encode()).hexdigest()[:24] for it in page.ids]
         if token and token not in tokens:
-            raise bad_page_token()
+            raise _bad_page_token()
         start = tokens.index(token) + 1 if token else 0
         shown: list[Json] = []
         total, more, memory = 0, False, self._conversation.request.lease.memory
@@ -87,22 +96,29 @@ class Listing:
                     memory.give_back(self._held.pop(task["id"]))
         return shown, token if more else "", total
 
+    async def _ids(self, size: int, token: str) -> TaskPage:
+        try:
+            return await self._records.page(self._conversation.ids[1], size, token)
+        except ValueError:
+            raise _bad_page_token() from None
+
     def _matches(self, task: Json) -> bool:
         after = moment(self._params.get("statusTimestampAfter", ""))
         in_state = self._params.get("status") in (None, task["status"]["state"])
         return in_state and (after is None or _changed_at(task) >= after.timestamp())
 
     async def _read_all(self, task_ids: list[str]) -> list[Json | None]:
-        tags = await self._records.tags_of(task_ids) if task_ids and self._conversation.link.uses_tags else None
+        keys = [Key("task", it) for it in task_ids]
+        tags = (await self._records.lookup(keys)).replicas if self._conversation.link.uses_tags else {}
         turns = asyncio.Semaphore(_READS_AT_ONCE)
 
-        async def read(index: int) -> Json | None:
+        async def read(key: Key) -> Json | None:
             async with turns:
-                return await self._read(task_ids[index], tags[index] if tags else b"")
+                return await self._read(key.id, tags.get(key, b""))
 
         try:
             async with asyncio.TaskGroup() as group:
-                reads = [group.create_task(read(index)) for index in range(len(task_ids))]
+                reads = [group.create_task(read(key)) for key in keys]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [it.result() for it in reads]
@@ -115,6 +131,7 @@ class Listing:
         link, length = self._conversation.link.fork(tag), self._params.get("historyLength")
         try:
             task = await link.find_task(task_id, length)
+            await self._release(task, task_id, link)
         except GatewayError as error:
             return self._instead_of(task_id, error)
         finally:
@@ -132,6 +149,15 @@ class Listing:
         self._held[task_id] = held
         return task
 
+    async def _release(self, task: Json, task_id: str, link: Link) -> None:
+        if self._isolated:
+            gate = Gate(self._records, task_id, (), store_seconds(self._conversation.request))
+            try:
+                await gate.release(task, task["id"], task.get("contextId", ""), link.tag)
+            except Withheld:
+                link.discard_connection()
+                raise
+
     def _instead_of(self, task_id: str, error: GatewayError) -> Json | None:
         """A task that cannot be read keeps its place, with no state and the reason, so the others are still shown."""
         if error.problem is Problem.TASK_NOT_FOUND:
@@ -147,6 +173,10 @@ class Listing:
             "status": {"state": model.UNSPECIFIED},
             "metadata": {CARRIER: unreadable},
         }
+
+
+def _bad_page_token() -> GatewayError:
+    return GatewayError(Problem.INVALID_PARAMS, "params.pageToken is not one that this list gave out.")
 
 
 def _changed_at(task: Json) -> float:

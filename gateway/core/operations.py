@@ -1,77 +1,76 @@
 """The last phase: doing what a granted call asks for, and encoding the result."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gateway.core import cards, ids, sends
+from gateway.core import cards, sends
 from gateway.core.admission import spend
 from gateway.core.conversation import Conversation
 from gateway.core.listing import MAX_READS, Listing
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request, Result
+from gateway.core.services import Services
 from gateway.core.streams import Stream
+from gateway.isolation import ids
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.protocol.operations import PUSH, SENDS, STREAMS, Operation
 
-if TYPE_CHECKING:
-    from gateway.core.handling import Core
-
 _WEBHOOK = "taskPushNotificationConfig"
 
 
-async def perform(core: Core, conversation: Conversation, access: Access, decoded: Decoded, grant: Grant) -> Reply:
+async def perform(
+    services: Services, conversation: Conversation, access: Access, decoded: Decoded, grant: Grant
+) -> Reply:
     request, link, operation = conversation.request, conversation.link, decoded.operation
     try:
-        if not grant.placed and grant.task_id and link.has_replicas:
+        if not grant.placement.known and grant.task_id and link.has_replicas:
             link.tag = b""  # its context's replica is only a guess
-            await link.find_task(grant.task_id, 0)
-            if access.agent.isolated and not grant.adoptions:
-                await conversation.settle()
+            task = await link.find_task(grant.task_id, 0)
+            if access.agent.isolated and not grant.adoptions:  # records the replica that was found
+                await conversation.release(("task", task))
         in_a_send = operation in SENDS and _WEBHOOK in decoded.params.get("configuration", ())
-        if (in_a_send or operation is Operation.CREATE_PUSH) and not core.push.relay_url:
+        if (in_a_send or operation is Operation.CREATE_PUSH) and not services.push.relay_url:
             await _require_plain_deliveries(conversation, access, grant)
         if in_a_send:
             config = decoded.params["configuration"][_WEBHOOK]
-            conversation.registration = await core.push.register(link, access.principal, grant.task_id, config)
+            conversation.registration = await services.push.register(link, access.principal, grant.task_id, config)
         if operation in STREAMS:
-            open_streams = core.metrics.open_streams(access.agent.name)
+            open_streams = services.metrics.open_streams(access.agent.name)
             open_streams.inc()
             request.lease.on_end.append(open_streams.dec)
             return Stream(conversation, decoded).events()
-        result = await _result(core, conversation, access, decoded)
+        result = await _result(services, conversation, access, decoded)
     except GatewayError as error:
         raise conversation.disguise(error) from None
     return Result(await request.lease.memory.work(_encode, request, access, operation, result))
 
 
-async def _result(core: Core, conversation: Conversation, access: Access, decoded: Decoded) -> Any:
+async def _result(services: Services, conversation: Conversation, access: Access, decoded: Decoded) -> Any:
     """The model's result of a call that does not stream, as the caller is to see it."""
     link, operation, params = conversation.link, decoded.operation, decoded.params
     if operation is Operation.SEND:
         return await conversation.present(await sends.send(conversation, params))
     if operation in (Operation.GET_TASK, Operation.CANCEL):
-        task = await conversation.confirm(await link.call(operation, params))
-        return (await conversation.present(("task", task)))[1]
+        event = await conversation.release(("task", await link.call(operation, params)))
+        return (await conversation.present(event))[1]
     if operation in PUSH:
-        result = await core.push.perform(link, access.principal, operation, params)
+        result = await services.push.perform(link, access.principal, operation, params)
         await conversation.accepted()
     elif operation is Operation.LIST_TASKS:
-        result = await _list_tasks(core, conversation, access, params)
+        result = await _list_tasks(services, conversation, access, params)
     else:
-        result = await _extended_card(core, conversation, access, params)
+        result = await _extended_card(services, conversation, access, params)
     return await conversation.hooked.on_result(result) if conversation.hooked else result
 
 
-async def _list_tasks(core: Core, conversation: Conversation, access: Access, params: Json) -> Json:
+async def _list_tasks(services: Services, conversation: Conversation, access: Access, params: Json) -> Json:
     if conversation.records:
         limits = access.agent.limits.of(access.principal)
-        pay = functools.partial(spend, core.store, conversation.request, access, limits)
-        used = await core.store.used(limits) if limits else []
+        pay = functools.partial(spend, services.store, conversation.request, access, limits)
+        used = await services.store.used(limits) if limits else []
         # The call itself has paid for one read.
         reads = min((limit.bound - count + 1 for limit, count in zip(limits, used, strict=True)), default=MAX_READS)
-        return await Listing(conversation, conversation.records, params, pay, max(reads, 1)).page()
+        return await Listing(conversation, access, conversation.records, params, pay, max(reads, 1)).page()
     if Operation.LIST_TASKS not in conversation.link.endpoint.dialect.methods:
         message = "This agent speaks A2A 0.3, which cannot list tasks, and the gateway keeps no records for it."
         raise GatewayError(Problem.UNSUPPORTED_OPERATION, message)
@@ -79,23 +78,23 @@ async def _list_tasks(core: Core, conversation: Conversation, access: Access, pa
     return page
 
 
-async def _extended_card(core: Core, conversation: Conversation, access: Access, params: Json) -> Json:
+async def _extended_card(services: Services, conversation: Conversation, access: Access, params: Json) -> Json:
     request, link = conversation.request, conversation.link
     capabilities = link.endpoint.capabilities
     if capabilities is not None and not capabilities.get("extendedAgentCard"):
         raise GatewayError(Problem.UNSUPPORTED_OPERATION, "This agent has no extended card.")
     card = await link.call(Operation.EXTENDED_CARD, params)
     request.reply_headers["Cache-Control"] = "private"
-    push = core.push.carries(link.pair)
-    return cards.present(request, access.agent, card, core.config.grpc, core.agents.default_id, push=push)
+    push = services.push.carries(link.pair)
+    return cards.present(request, access.agent, card, services.config.grpc, services.agents.default_id, push=push)
 
 
 async def _require_plain_deliveries(conversation: Conversation, access: Access, grant: Grant) -> None:
-    """Without the relay the agent posts to the webhook itself, past the hooks and with the ids that it knows."""
+    """Without the relay the agent posts to the webhook itself, past the hooks and with the context id that it knows."""
     hooks, link = access.agent.hooks, conversation.link
-    changed = bool((hooks and hooks.on_result) or grant.names)
+    changed = bool((hooks and hooks.on_result) or grant.context_id in grant.names)
     if not changed and access.agent.isolated and grant.task_id:
-        changed = bool(ids.derived_in(await link.get_task(grant.task_id)))
+        changed = ids.looks_derived((await link.get_task(grant.task_id, 0)).get("contextId", ""))
     if changed:
         message = "This conversation's push notifications need the relay; ask the operator to set `public_url`."
         raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, message)

@@ -9,12 +9,13 @@ from multidict import CIMultiDictProxy
 from gateway.agents.agent import Agent
 from gateway.auth.principal import Principal
 from gateway.bounds.leases import Lease
+from gateway.core.placement import Placement
+from gateway.isolation.keys import Key
 from gateway.protocol.bindings.binding import Envelope
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.jsontext import Buffer
 from gateway.protocol.model import Json
 from gateway.protocol.operations import SENDS, Operation
-from gateway.store.contract import Reference
 from gateway.telemetry.call import Call
 
 
@@ -67,10 +68,9 @@ class Grant(Struct, frozen=True):
     task_id: str = ""
     context_id: str = ""
     message_id: str = ""
-    names: dict[str, str] = {}
-    tag: bytes = b""  # of the replica or session that holds the conversation
-    placed: bool = True  # False if no record says which replica has the task
-    adoptions: list[Reference] = []
+    names: dict[str, str] = {}  # the caller's name for each derived id
+    placement: Placement = Placement()
+    adoptions: list[Key] = []
 
 
 class Result(Struct, frozen=True):

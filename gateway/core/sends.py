@@ -24,7 +24,7 @@ async def send_once(conversation: Conversation, params: Json) -> Event:
         raise await clarify(conversation, error) from None
     if event[0] not in ("task", "message"):
         raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered a send with neither task nor message.")
-    return await conversation.admit(event)
+    return await conversation.release(event)
 
 
 async def clarify(conversation: Conversation, error: AgentError) -> GatewayError:

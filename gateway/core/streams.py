@@ -171,8 +171,7 @@ class Stream:
         if events and not self._granted:
             self._grant()
         for event in events:
-            if conversation.receive(event):
-                await conversation.settle()
+            await conversation.release(event)
             if rules.may_need_task and rules.needs_task(event):
                 await self._fetch_for(event)
                 if rules.done:
@@ -182,8 +181,7 @@ class Stream:
                 await self._show(await lease.memory.work(rules.feed, event))
             else:
                 for shown in rules.feed(event):
-                    plain = conversation.is_plain(shown)
-                    self._ready.append(self._encode(shown if plain else await conversation.present(shown)))
+                    self._ready.append(self._encode(await conversation.present(shown)))
             if rules.done:
                 self._close()
                 break
@@ -254,7 +252,7 @@ class Stream:
             with self._reply_deadline():
                 events = await self._subscribe() if subscribes else []
             if events:
-                task = await conversation.confirm(events.pop(0)[1])
+                _, task = await conversation.release(events.pop(0))
             else:
                 conversation.request.report.polls += 1
                 task = await self._fetch()

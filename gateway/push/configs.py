@@ -93,7 +93,8 @@ class PushConfigs:
         task_id = params["taskId"]
         if operation is Operation.CREATE_PUSH:
             registration = await self.register(link, principal, task_id, params)
-            created: Json = {"taskId": task_id, **await link.call(operation, params)}
+            answer: Json = await link.call(operation, params)
+            created = answer if _is_config_of(task_id, answer) else params
             return _unmasked(created, registration) if registration else created
         self._require(link)
         if operation is Operation.DELETE_PUSH:
@@ -101,7 +102,8 @@ class PushConfigs:
         if operation is Operation.LIST_PUSH:
             page = await (link.call(operation, params) if link.pair.caller_turns_pages else _all_pages(link, params))
             shown = [await self._as_registered(config, task_id) for config in page["configs"]]
-            return {**page, "configs": [config for config in shown if config]}
+            # Any object reads as an empty page, even another caller's task, so no other field is passed on.
+            return {"configs": [config for config in shown if config], "nextPageToken": page["nextPageToken"]}
         found = await self._find(link, params)
         if found and (config := await self._as_registered(found, task_id)):
             return config
@@ -130,12 +132,20 @@ class PushConfigs:
         return {}
 
     async def _as_registered(self, config: Json, task_id: str) -> Json | None:
-        """None for a relay's configuration whose registration is gone."""
-        config.setdefault("taskId", task_id)
+        """None for the configuration of another task, and for a relay's configuration whose registration is gone."""
+        if not _is_config_of(task_id, config):
+            return None
         if not SECRET.search(config["url"]):
             return config
         registration = await Registration.load(self.store, config["url"])
-        return _unmasked(config, registration) if registration else None
+        if not registration or registration.details.task_id not in ("", task_id):
+            return None
+        return _unmasked(config, registration)
+
+
+def _is_config_of(task_id: str, answer: Json) -> bool:
+    """A careless agent may answer with anything that it has stored, such as another caller's task."""
+    return bool(answer.get("url")) and answer.setdefault("taskId", task_id) == task_id
 
 
 async def _all_pages(link: Link, params: Json) -> Json:

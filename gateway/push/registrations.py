@@ -14,6 +14,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gateway.protocol.model import Json
+from gateway.store import format_1
 from gateway.store.contract import Store
 
 SECRET = re.compile(r"/push/(wh_[A-Za-z0-9_-]{43})(?![\w-])")
@@ -66,7 +67,7 @@ class Registration:
         except (InvalidTag, ValueError):
             return None
         details = msgspec.json.decode(opened, type=Details)
-        forgotten = await store.is_forgotten(_derive(match[1], b"name"), details.owner)
+        forgotten = await format_1.is_forgotten(store, _derive(match[1], b"name"), details.owner)
         return None if forgotten else cls(store, details, match[1])
 
     async def save(self) -> None:

@@ -147,12 +147,6 @@ class BatchingStore(Store):
             await self.admit(owner, (), [formats.blob_reference(key, claim=True)], keep_days + 1)
         await self._put_blob(key, value, keep_days)
 
-    async def is_forgotten(self, key: bytes, owner: bytes) -> bool:
-        if await self.get_blob(formats.forgotten_key(owner)) is None:
-            return False
-        [record] = (await self.admit(owner, (), [formats.blob_reference(key, claim=False)], 0)).records
-        return record is None
-
     async def _work(self) -> None:
         batch = []
         try:

@@ -181,10 +181,6 @@ class Store(ABC):
         """A blob is deleted when its `owner` is forgotten."""
 
     @abstractmethod
-    async def is_forgotten(self, key: bytes, owner: bytes) -> bool:
-        """Whether a blob outlived the forgetting of `owner`, as one from format 1 does: only its content names one."""
-
-    @abstractmethod
     async def get_blob(self, key: bytes) -> bytes | None: ...
 
     @abstractmethod

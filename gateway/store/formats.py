@@ -94,11 +94,6 @@ def caller_in(note: str) -> Caller:
     return Caller(*json.loads(note.removeprefix(CALLER_NOTE)))
 
 
-def forgotten_key(owner: bytes) -> bytes:
-    """The key of the empty blob that marks a forgotten caller."""
-    return b"forgotten" + owner
-
-
 def encode_cursor(position: Position, owner: bytes, listing: str, context: str) -> str:
     """The checksum catches a mangled cursor, or one from another query. A forged one shows only the forger's tasks."""
     packed = _POSITION.pack(*position)

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
-from gateway.core import ids
 from gateway.core.admission import admit, limits_of
 from gateway.core.decoding import decode, open_envelope
 from gateway.core.failures import explain
 from gateway.core.requests import Access, Decoded
+from gateway.isolation import ids
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import Operation
 from gateway.store.contract import StoreDown
@@ -40,11 +40,12 @@ async def test_admission_grants_the_ids_that_the_upstream_gets_and_spends_from_t
     for caller in ("alice", "bob", "bob"):
         with rig.request(caller, "a", send()) as request:
             access = Access(await rig.core.authenticate(request), rig.core.agents.find("a"), "a")
-            run = functools.partial(admit, rig.store, request, access, decoded, rig.core.records(request, access))
+            run = functools.partial(admit, rig.store, request, access, decoded, rig.core.records(access))
             grants.append(await run(limits_of(access, Operation.SEND)))
     hers, his, again = grants
-    assert (hers.message_id, hers.names) == ("m", {hers.context_id: "default"})
-    assert his.names == {his.context_id: "default", his.message_id: "m"}
+    for grant in (hers, his):
+        assert grant.names == {grant.context_id: "default", grant.message_id: "m"}
+    assert his.message_id != hers.message_id
     assert his == again
     assert his.context_id == ids.derive(access.principal.owner, "default") != hers.context_id
     with pytest.raises(GatewayError, match="limit of 3 calls"):

@@ -5,8 +5,9 @@ import sqlite3
 
 import pytest
 
-from gateway.agents.scopes import Scopes, chosen_name
-from gateway.core.ids import derive
+from gateway.isolation.ids import derive
+from gateway.isolation.keys import Key
+from gateway.isolation.scopes import Scopes, chosen_name
 from gateway.store.contract import Caller, Limit, Record, Reference, Usage, UsageKey, UsageRow
 from tests.store.calls import rates
 from tests.support.redis_topologies import ask
@@ -173,13 +174,12 @@ def test_ids_are_recorded_under_names_that_never_change():
     uuid, folded = "0B5E7A10-2C3D-4E5F-8A9B-0C1D2E3F4A5B", "0b5e7a102c3d4e5f8a9b0c1d2e3f4a5b"
     sales, adopting, wildcard = Scopes(("sales",), False), Scopes(("old", "same"), True), Scopes(("*",), False)
     assert names(sales.task("sales", uuid, claim=True)) == [("sales", "task", uuid, "sales")]
-    assert names(sales.message(" Msg-1")) == [("", "message", "msg-1", ""), ("sales", "message", "msg-1", "")]
     assert names(sales.context(f"urn:uuid:{uuid}", claim=True)) == [
         ("=sales", "context", f"urn:uuid:{uuid}", ""),
         ("sales", "context", folded, ""),
     ]
     assert names(sales.context(uuid.lower(), claim=True)) == [("sales", "context", folded, "")]
-    assert names(sales.message(uuid)) == [("", "message", folded, "")]
+    assert names(sales.references("sales", Key("message", uuid), claim=True)) == [("", "message", folded, "")]
     assert names(adopting.task("old", "T-1", claim=True)) == [
         ("old", "task", "T-1", "old"),
         ("same", "task", "T-1", ""),

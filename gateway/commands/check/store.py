@@ -54,10 +54,11 @@ async def _rehearse(store: Store) -> None:
     limits = [Limit("check", b"", "minute", 1_000_000), Limit("check", _OWNER, "day", 1_000_000)]
     references = [Reference("check", "task", "task", True, "check"), Reference("check", "context", "context", True)]
     await store.refund(limits, await store.admit(_OWNER, limits, references, 0))
+    await store.claim_all(_OWNER, references, 0)
     await store.used(limits)
     await store.list_tasks(_OWNER, "check", "", 1, "")
     await store.put_blob(b"check", b"", 0, _OWNER)
-    await store.is_forgotten(b"check", _OWNER)
+    await store.get_blob(b"check")
     await store.delete_blob(b"check")
     await store.add_usage({UsageKey("", "", ""): Usage(1, 0, formats.now())})
     await store.read_usage()

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gateway.agents.scopes import chosen_name
 from gateway.commands.records.deployment import Deployment, Identity, Output
 from gateway.commands.records.owners import Item, find, read_records
 from gateway.commands.stores import Failed
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
-from gateway.core import ids
-from gateway.store import formats
+from gateway.isolation import ids
+from gateway.isolation.records import tasks_in
+from gateway.isolation.scopes import chosen_name
+from gateway.store import format_1, formats
 from gateway.store.contract import Caller, Record, Reference
-
-_LONGEST_KEEP_DAYS = 3650
-_PAGE = 500
 
 
 class _Holdings(NamedTuple):
@@ -112,7 +110,7 @@ async def give_one(deployment: Deployment, item: Item, giver: Identity | None, r
         return _given(recipient, 0, 0, {})
     task_ids = {found.id}
     if item.kind == "context":
-        task_ids = {it for listing in found.listings for it in await _tasks_in(deployment, owner, listing, found.id)}
+        task_ids = await tasks_in(store, owner, found.listings, found.id)
     references = [it for task_id in task_ids for it in found.scopes.task(item.agent_id, task_id, claim=False)]
     records = await store.reassign(owner, recipient.owner, references)
     tasks = sum([await _move_tasks(deployment, owner, recipient, listing, task_ids) for listing in found.listings])
@@ -130,17 +128,10 @@ async def give_one(deployment: Deployment, item: Item, giver: Identity | None, r
     return _given(recipient, records, tasks, clashes)
 
 
-async def _tasks_in(deployment: Deployment, owner: bytes, listing: str, context: str) -> list[str]:
-    pages = [await deployment.store.list_tasks(owner, listing, context, _PAGE, "")]
-    while pages[-1].cursor:
-        pages.append(await deployment.store.list_tasks(owner, listing, context, _PAGE, pages[-1].cursor))
-    return [task_id for page in pages for task_id in page.ids]
-
-
 async def forget(deployment: Deployment, caller: Identity, agent_ids: Sequence[str]) -> Output:
     store, owner = deployment.store, caller.owner
     held = await _holdings(deployment, owner, agent_ids)
-    await store.put_blob(formats.forgotten_key(owner), b"", _LONGEST_KEEP_DAYS)
+    await format_1.mark_forgotten(store, owner)
     webhooks = 0
     for key in held.blobs:
         webhooks += await store.get_blob(key) is not None

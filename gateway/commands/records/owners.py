@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-from gateway.agents.scopes import Scopes, chosen_name
 from gateway.commands.records.deployment import Deployment, Identity, Output
 from gateway.commands.stores import Failed
 from gateway.config.auth import API_KEY_ISSUER
-from gateway.core import ids
-from gateway.store import formats
+from gateway.isolation import ids
+from gateway.isolation.scopes import Scopes, chosen_name
+from gateway.store import format_1, formats
 from gateway.store.contract import Caller, Record, Reference, Store
 
 # Records are read under this name, since reading one as its owner would put off its expiry.
@@ -44,14 +44,13 @@ async def find(deployment: Deployment, item: Item, caller: Identity | None) -> F
     else:
         for named in await read_records(store, [chosen_name(ids.derive(caller.owner, item.id))] if caller else []):
             upstream_id = named.note[: ids.LENGTH]
-        # The reverse order puts format 1's record first, which decides where there are both.
-        references = scopes.context(upstream_id, claim=False)[::-1]
-    records = await read_records(store, references)
+        references = scopes.context(upstream_id, claim=False)
+    found = zip(references, (await store.admit(_NOBODY, (), references, 0)).records, strict=True)
+    records = [record for _, record in format_1.deciding([(it, record) for it, record in found if record])]
     if not records or records[0].owner == formats.FORGOTTEN:
         hint = " If a caller chose this name, say which caller." if item.kind == "context" and not caller else ""
         raise Failed(f"No caller owns the {item.kind} {item.id!r} at {item.agent_id!r}.{hint}")
-    listings = [Scopes((name,), adopts=False).listing(item.agent_id) for name in scopes.names]
-    return Found(upstream_id, records[0].owner, references, scopes, listings)
+    return Found(upstream_id, records[0].owner, references, scopes, scopes.listings(item.agent_id))
 
 
 async def _name_of(deployment: Deployment, found: Found, guess: Identity | None) -> Identity | None:

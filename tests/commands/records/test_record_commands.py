@@ -5,7 +5,7 @@ import pty
 import subprocess
 import sys
 
-from gateway.core.ids import derive
+from gateway.isolation.ids import derive
 from tests.support.records import documented
 from tests.support.upstream import send
 

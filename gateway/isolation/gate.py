@@ -1,0 +1,87 @@
+"""The check that every task, message and update from an isolated agent passes before its caller can see it.
+
+The agent is assumed to be careless. It may answer in the wrong context, or return any stored task to anyone.
+"""
+
+from collections.abc import Sequence
+
+from gateway.isolation import ids
+from gateway.isolation.keys import Key, Owner
+from gateway.isolation.records import Records
+from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.model import Json
+from gateway.store.patience import patiently
+
+
+class Withheld(GatewayError):
+    def __init__(self, cause: str) -> None:
+        message = "The agent answered with a task or context that is not yours."
+        super().__init__(Problem.INVALID_AGENT_RESPONSE, message, cause=cause)
+
+
+class Gate:
+    """For one call. `reads` is the task that the call asks about, and is empty for a send, which may get a new task."""
+
+    __slots__ = ("_adoptions", "_claimed", "_quoted", "_reads", "_records", "_store_seconds")
+
+    def __init__(self, records: Records, reads: str, adoptions: Sequence[Key], store_seconds: float) -> None:
+        self._records, self._reads, self._adoptions = records, reads, adoptions
+        self._store_seconds = store_seconds
+        # What was checked last, so that a stream needs the store only when its ids change.
+        self._claimed: tuple[str, str] | None = None
+        self._quoted: set[Key] = set()
+
+    async def release(self, body: Json, task_id: str, context_id: str, replica: bytes) -> None:
+        """Make the task and context of `body` the caller's, or raise `Withheld` and claim nothing."""
+        if self._answers_another_task(task_id):
+            raise Withheld("the reply is about another task than the call")
+        if (quoted := _quoted_in(body, task_id, context_id)) and await self._has_other_owner(quoted):
+            raise Withheld("the reply holds a message from another caller's task or context")
+        if (task_id, context_id) != self._claimed and not await self._claim(task_id, context_id, replica):
+            raise Withheld("the reply names another caller's task or context")
+
+    def _answers_another_task(self, task_id: str) -> bool:
+        """A read must not bring a new task: one with no record may be another caller's that is not recorded yet."""
+        return bool(self._reads) and task_id != self._reads
+
+    async def _has_other_owner(self, keys: set[Key]) -> bool:
+        if keys <= self._quoted:
+            return False
+        if Owner.OTHER in (await patiently(self._store_seconds, self._records.lookup, keys)).owners.values():
+            return True
+        self._quoted = keys
+        return False
+
+    async def _claim(self, task_id: str, context_id: str, replica: bytes) -> bool:
+        keys = [*keys_of(task_id, context_id), *self._adoptions]
+        claimed = not keys or await patiently(self._store_seconds, self._records.claim_all, keys, context_id, replica)
+        if not claimed and not await self._is_given(context_id):
+            return False
+        self._claimed, self._adoptions = (task_id, context_id), ()
+        return True
+
+    async def _is_given(self, context_id: str) -> bool:
+        """`give --task` hands over a task without its context. Its new owner may read it, but not send to it."""
+        if not (self._reads and context_id):
+            return False
+        task = Key("task", self._reads)
+        is_mine = (await self._records.lookup([task])).owners[task] is Owner.MINE
+        return is_mine and await self._records.is_listed_in(self._reads, context_id)
+
+
+def keys_of(task_id: str, context_id: str) -> list[Key]:
+    keys = [Key("context", context_id)] if context_id else []
+    return [*keys, Key("task", task_id)] if task_id else keys
+
+
+def _quoted_in(body: Json, task_id: str, context_id: str) -> set[Key]:
+    """Where the messages inside `body` come from, if not from its own conversation."""
+    keys = set()
+    for message in ids.messages_in(body):
+        context, task = message.get("contextId"), message.get("taskId")
+        if context and type(context) is str:
+            if context != context_id:
+                keys.add(Key("context", context))
+        elif task and type(task) is str and task != task_id:
+            keys.add(Key("task", task))
+    return keys

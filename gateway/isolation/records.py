@@ -1,0 +1,123 @@
+"""One caller's records at one agent. This is where keys become stored records, and stored records become owners."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from gateway.auth.principal import Principal
+from gateway.isolation import ids
+from gateway.isolation.keys import Key, Owner
+from gateway.isolation.scopes import Scopes, chosen_name
+from gateway.store import format_1
+from gateway.store.contract import Caller, Record, Reference, Store, TaskPage, Verdict
+
+Admit = Callable[[Sequence[Reference]], Awaitable[Verdict]]
+_Wanted = list[tuple[Key, Reference]]
+_PAGE_SIZE = 500
+
+
+class Found(Struct, frozen=True):
+    """`owners` has every key that was looked up. The other two have the keys whose records say something."""
+
+    owners: dict[Key, Owner]
+    replicas: dict[Key, bytes]
+    notes: dict[Key, str]  # of the caller's own names: the id that the upstream knows, followed by the name
+
+
+class Records:
+    __slots__ = ("_agent_id", "_keep_days", "_principal", "_scopes", "_store", "adopts", "owner")
+
+    def __init__(self, store: Store, principal: Principal, scopes: Scopes, agent_id: str, keep_days: int) -> None:
+        self._store, self._principal, self._scopes = store, principal, scopes
+        self._agent_id, self._keep_days = agent_id, keep_days
+        self.owner, self.adopts = principal.owner, scopes.adopts
+
+    async def lookup(self, keys: Iterable[Key], new_names: Mapping[str, str] = {}, admit: Admit | None = None) -> Found:
+        """Whose each key is. With `admit`, this shares the round trip that spends the call's limits.
+
+        A message id that has no owner is claimed at once, since two callers may send it at the same moment. `new_names`
+        maps derived ids to the caller's names, and those are recorded too.
+        """
+        wanted = [
+            (key, reference)
+            for key in keys
+            for reference in self._scopes.references(self._agent_id, key, claim=key.kind == "message")
+        ]
+        wanted += [(Key("name", it), chosen_name(it, it + name)) for it, name in new_names.items()]
+        verdict = await (admit or self._admit)([reference for _, reference in wanted])
+        return self._read(wanted, verdict)
+
+    async def claim_all(self, keys: Sequence[Key], context_id: str, replica: bytes) -> bool:
+        """Make all of the keys the caller's, or none if one is another's. New tasks are listed in `context_id`."""
+        wanted = self._claims(keys, context_id)
+        verdict = await self._store.claim_all(self.owner, [it for _, it in wanted], self._keep_days, replica)
+        if not verdict.has_other_owner(self.owner):
+            return True
+        if Owner.OTHER in self._read(wanted, verdict).owners.values():
+            return False
+        # The records of another owner are all overruled (see `format_1.deciding`), so claim without them.
+        pairs = zip(wanted, verdict.records, strict=True)
+        rest = [reference for (_, reference), record in pairs if not record or record.owner == self.owner]
+        verdict = await self._store.claim_all(self.owner, rest, self._keep_days, replica)
+        return not verdict.has_other_owner(self.owner)
+
+    async def claim_free(self, keys: Sequence[Key], context_id: str, replica: bytes) -> None:
+        """For an agent without isolation, whose records only say which replica has a conversation."""
+        references = [reference for _, reference in self._claims(keys, context_id)]
+        await self._store.admit(self.owner, (), references, self._keep_days, replica)
+
+    async def names_of(self, derived_ids: Iterable[str]) -> dict[str, str]:
+        """The names that this caller chose, for those of the derived ids that are its own."""
+        found = await self.lookup([Key("name", it) for it in derived_ids])
+        return {key.id: note[ids.LENGTH :] for key, note in found.notes.items()}
+
+    def remember_caller(self) -> None:
+        """Records hold only a digest of their owner, and the operator's commands want to show a name."""
+        caller = Caller(self._principal.issuer, self._principal.caller, self._scopes.listing(self._agent_id))
+        self._store.remember(self.owner, caller, self._keep_days)
+
+    async def page(self, context_id: str, size: int, cursor: str) -> TaskPage:
+        """Raises `ValueError` for a cursor that no earlier page gave."""
+        return await self._store.list_tasks(self.owner, self._scopes.listing(self._agent_id), context_id, size, cursor)
+
+    async def is_listed_in(self, task_id: str, context_id: str) -> bool:
+        """Whether the task is the caller's, and was in this context when it was recorded."""
+        return task_id in await tasks_in(self._store, self.owner, self._scopes.listings(self._agent_id), context_id)
+
+    def _claims(self, keys: Sequence[Key], context_id: str) -> _Wanted:
+        scopes, agent_id = self._scopes, self._agent_id
+        return [(key, it) for key in keys for it in scopes.references(agent_id, key, claim=True, context=context_id)]
+
+    def _admit(self, references: Sequence[Reference]) -> Awaitable[Verdict]:
+        return self._store.admit(self.owner, (), references, self._keep_days)
+
+    def _read(self, wanted: _Wanted, verdict: Verdict) -> Found:
+        """A key is another caller's if any of its records is."""
+        found = Found({}, {}, {})
+        standing: dict[Key, list[tuple[Reference, Record]]] = {}
+        for (key, reference), record in zip(wanted, verdict.records, strict=True):
+            found.owners[key] = Owner.NOBODY
+            if record:
+                standing.setdefault(key, []).append((reference, record))
+        for key, records in standing.items():
+            found.owners[key] = Owner.MINE
+            for _, record in records if self.adopts else format_1.deciding(records):
+                if record.owner != self.owner:
+                    found.owners[key] = Owner.OTHER
+                elif record.note:
+                    found.notes[key] = record.note
+                if record.replica:
+                    found.replicas.setdefault(key, record.replica)
+        return found
+
+
+async def tasks_in(store: Store, owner: bytes, listings: Iterable[str], context_id: str) -> set[str]:
+    """The owner's tasks that were recorded in this context."""
+    task_ids: set[str] = set()
+    for listing in listings:
+        page = await store.list_tasks(owner, listing, context_id, _PAGE_SIZE, "")
+        task_ids.update(page.ids)
+        while page.cursor:
+            page = await store.list_tasks(owner, listing, context_id, _PAGE_SIZE, page.cursor)
+            task_ids.update(page.ids)
+    return task_ids
