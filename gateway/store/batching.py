@@ -30,7 +30,7 @@ _CLOSED: Final = StoreDown("the store is closed")
 log = logging.getLogger("gateway.store")
 
 
-class Call(Struct, gc=False):
+class QueuedCall(Struct, gc=False):
     answer: asyncio.Future[Verdict]
     owner: bytes
     limits: Sequence[Limit]
@@ -47,7 +47,7 @@ class BatchingStore(Store):
         self._shares_limits = shares_limits
         self._sharded = False
         self._windows = Windows()
-        self._calls: deque[Call] = deque()
+        self._calls: deque[QueuedCall] = deque()
         self._crowded = False  # the last batch had more than one call
         self._tasks: list[asyncio.Task[None]] = []
         self._remembered: set[int] = set()  # hashes, which take a third of the memory that the names would
@@ -57,7 +57,7 @@ class BatchingStore(Store):
         self._outage: StoreDown | None = StoreDown("the store is not open")
 
     @abstractmethod
-    async def _admit_batch(self, batch: Sequence[Call]) -> list[Verdict]: ...
+    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]: ...
 
     @abstractmethod
     async def _refund(self, taken: list[Limit], day: int) -> None: ...
@@ -74,7 +74,7 @@ class BatchingStore(Store):
         replica: bytes = b"",
     ) -> Awaitable[Verdict]:
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
-        call = Call(answer, owner, limits, references, keep_days, replica)
+        call = QueuedCall(answer, owner, limits, references, keep_days, replica)
         if len(references) > BATCH_SIZE:
             return self._admit_in_parts(call)
         return self._enqueue(call)
@@ -85,7 +85,7 @@ class BatchingStore(Store):
         if self._sharded or len(references) > BATCH_SIZE:
             return self._claim_in_steps(owner, references, keep_days, replica)
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
-        return self._enqueue(Call(answer, owner, (), references, keep_days, replica, all_or_none=True))
+        return self._enqueue(QueuedCall(answer, owner, (), references, keep_days, replica, all_or_none=True))
 
     async def _claim_in_steps(
         self, owner: bytes, references: Sequence[Reference], keep_days: int, replica: bytes
@@ -98,7 +98,7 @@ class BatchingStore(Store):
             return await self.admit(owner, (), reads, 0)
         return await self.admit(owner, (), references, keep_days, replica)
 
-    def _enqueue(self, call: Call) -> Awaitable[Verdict]:
+    def _enqueue(self, call: QueuedCall) -> Awaitable[Verdict]:
         answer, limits = call.answer, call.limits
         if self._outage or len(self._calls) >= QUEUE_SIZE:
             self._answer_locally([call], self._outage or StoreDown(f"too many calls are waiting for {self._name}"))
@@ -115,7 +115,7 @@ class BatchingStore(Store):
             answer.set_result(Verdict(()))
         return answer
 
-    async def _admit_in_parts(self, call: Call) -> Verdict:
+    async def _admit_in_parts(self, call: QueuedCall) -> Verdict:
         first, *others = (call.references[at : at + BATCH_SIZE] for at in range(0, len(call.references), BATCH_SIZE))
         verdict = await self.admit(call.owner, call.limits, first, call.keep_days, call.replica)
         for part in () if verdict.wait else others:
@@ -162,7 +162,7 @@ class BatchingStore(Store):
         finally:
             self._abandon(batch, _CLOSED)
 
-    async def _take_batch(self) -> list[Call]:
+    async def _take_batch(self) -> list[QueuedCall]:
         """Under load, calls that are a turn or two of the loop behind may join. A call that comes alone never waits."""
         calls, batch, size = self._calls, [], 0
         quiet = 0
@@ -179,7 +179,7 @@ class BatchingStore(Store):
         self._crowded = len(batch) > 1
         return batch
 
-    async def _answer(self, batch: Iterable[Call], verdicts: Iterable[Verdict]) -> None:
+    async def _answer(self, batch: Iterable[QueuedCall], verdicts: Iterable[Verdict]) -> None:
         unwanted = []
         for call, verdict in zip(batch, verdicts, strict=True):
             if call.answer.done():
@@ -191,7 +191,7 @@ class BatchingStore(Store):
         if not self.healthy and not self._outage:
             self._note_recovery()
 
-    def _answer_locally(self, calls: Iterable[Call], down: StoreDown) -> None:
+    def _answer_locally(self, calls: Iterable[QueuedCall], down: StoreDown) -> None:
         """This process can enforce a minute's limits by itself. A call that needs a record or a quota fails."""
         for call in calls:
             if call.answer.done():
@@ -201,7 +201,7 @@ class BatchingStore(Store):
             else:
                 call.answer.set_result(self._windows.spend(call.limits) or Verdict(()))
 
-    def _abandon(self, batch: Iterable[Call], down: StoreDown) -> None:
+    def _abandon(self, batch: Iterable[QueuedCall], down: StoreDown) -> None:
         """Those queued behind a failed batch share its fate, or each batch would wait out the failure in turn."""
         self._answer_locally([*batch, *self._calls], down)
         self._calls.clear()

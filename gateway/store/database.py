@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from gateway.store import formats, quotas
-from gateway.store.batching import Call
+from gateway.store.batching import QueuedCall
 from gateway.store.contract import OTHER_CLIENTS, Limit, Record, StoreDown, Usage, UsageKey, UsageRow, Verdict
 from gateway.store.formats import Position
 from gateway.store.tables import FORMAT, KEYS, LIST_TASKS, MIGRATIONS
@@ -116,7 +116,7 @@ class Database:
         with self.transaction():
             self.sql.execute("UPDATE stamps SET latest = latest + 1")
 
-    def admit(self, batch: Sequence[Call], windows: Windows) -> list[Verdict]:
+    def admit(self, batch: Sequence[QueuedCall], windows: Windows) -> list[Verdict]:
         today = formats.today()
         with self.transaction():
             refusals = self._spend(batch, windows, today)
@@ -124,7 +124,7 @@ class Database:
             records = iter(self._use_records(admitted, today))
         return [refusal or Verdict(next(records), day=today) for refusal in refusals]
 
-    def _spend(self, batch: Sequence[Call], windows: Windows, today: int) -> list[Verdict | None]:
+    def _spend(self, batch: Sequence[QueuedCall], windows: Windows, today: int) -> list[Verdict | None]:
         """Each call's refusal, if any. A call without a quota has spent its minute's limits before it was queued."""
         counts: dict[tuple[object, ...], int] = {}
         spent, refusals = set(), []
@@ -155,7 +155,7 @@ class Database:
             statement = f"UPDATE quotas SET calls = calls - 1 WHERE ({KEYS['quotas']}) = (?, ?, ?, ?) AND calls > 0"
             self.sql.executemany(statement, [_quota_key(limit, day) for limit in limits])
 
-    def _use_records(self, batch: Sequence[Call], today: int) -> list[list[Record | None]]:
+    def _use_records(self, batch: Sequence[QueuedCall], today: int) -> list[list[Record | None]]:
         """Reads all rows at once, applies the calls to them in order, and writes those that changed."""
         digests_by_call = [[*map(formats.record_digest, call.references)] for call in batch]
         wanted = [*chain.from_iterable(digests_by_call)]

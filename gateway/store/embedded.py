@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 from gateway.store import formats, quotas, upkeep
-from gateway.store.batching import BatchingStore, Call
+from gateway.store.batching import BatchingStore, QueuedCall
 from gateway.store.contract import (
     Limit,
     Record,
@@ -56,7 +56,7 @@ class EmbeddedStore(BatchingStore):
         self._thread.shutdown(wait=False)
 
     async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        """Call `work(database, *arguments)` on the thread."""
+        """QueuedCall `work(database, *arguments)` on the thread."""
         self._require_open()
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -66,7 +66,7 @@ class EmbeddedStore(BatchingStore):
             self._note_failure(down)
             raise down from error
 
-    async def _admit_batch(self, batch: Sequence[Call]) -> list[Verdict]:
+    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]:
         return await self._run(Database.admit, batch, self._windows)
 
     async def _watch(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from gateway.store import formats, quotas
-from gateway.store.batching import Call
+from gateway.store.batching import QueuedCall
 from gateway.store.contract import Record, Reference, Verdict
 from gateway.store.formats import context_digest, decode_text, encode_text, record_digest
 from gateway.store.redis import lists
@@ -47,7 +47,7 @@ def read_record(reply: bytes | list[bytes]) -> Record:
     return Record(value[:8], value[-4:] if len(value) in _LENGTHS_WITH_REPLICA else b"", decode_text(note))
 
 
-def _spend(names: Keys, call: Call, day: int, records: int) -> _Step:
+def _spend(names: Keys, call: QueuedCall, day: int, records: int) -> _Step:
     """If the limits refuse, the next `records` steps are skipped."""
     keys, packed = [], _PACK_LIMITS(_LIMITS, len(call.limits), records)
     for limit in call.limits:
@@ -56,7 +56,7 @@ def _spend(names: Keys, call: Call, day: int, records: int) -> _Step:
     return keys, packed
 
 
-def _use(names: Keys, call: Call, reference: Reference, *, listing: bool) -> _Step:
+def _use(names: Keys, call: QueuedCall, reference: Reference, *, listing: bool) -> _Step:
     """With `listing`, the same step also puts a task in its owner's list."""
     key, field = names.record(record_digest(reference), is_name=reference.kind == "name")
     listed = reference.kind == "task" and reference.listing != ""
@@ -81,7 +81,7 @@ def _verdict(refusal: bytes, replies: Sequence[Any], day: int) -> Verdict:
     return Verdict([read_record(reply) if reply else None for reply in replies], day=day)
 
 
-async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
+async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[QueuedCall]) -> list[Verdict]:
     steps, day = [], formats.today()
     for call in batch:
         if call.limits:
@@ -96,7 +96,7 @@ async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[Call]) ->
     ]
 
 
-async def admit_by_slot(names: Keys, execute: Execute, batch: Sequence[Call]) -> list[Verdict]:
+async def admit_by_slot(names: Keys, execute: Execute, batch: Sequence[QueuedCall]) -> list[Verdict]:
     """Listing is idempotent and follows every use of a task, so a retry completes a claim that failed half-way."""
     day = formats.today()
     judged = iter(await _run_by_slot(execute, [_spend(names, call, day, 0) for call in batch if call.limits]))

@@ -14,7 +14,7 @@ from redis.asyncio.sentinel import MasterNotFoundError
 
 from gateway.config.redis import Redis
 from gateway.config.schema import Config
-from gateway.store.batching import BATCH_SIZE, BatchingStore, Call
+from gateway.store.batching import BATCH_SIZE, BatchingStore, QueuedCall
 from gateway.store.contract import StoreDown, Verdict
 from gateway.store.redis.clients import Client, build_client
 from gateway.store.redis.keys import Keys
@@ -61,7 +61,7 @@ class RedisWorker(BatchingStore):
             await self._stop()
             await self._client.close()
 
-    async def _admit_batch(self, batch: Sequence[Call]) -> list[Verdict]:
+    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]:
         admit = admit_by_slot if self._sharded else admit_at_once
         try:
             return await self._in_time(admit(self.keys, self._client.execute, batch))
