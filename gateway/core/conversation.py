@@ -12,7 +12,7 @@ from gateway.protocol import model
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
 from gateway.push.registrations import Registration
-from gateway.store.patience import patiently
+from gateway.store.retrying import retry_while_down
 from gateway.upstream.link import Link
 
 
@@ -82,9 +82,9 @@ class Conversation:
         task_id, context_id = named = self.ids
         seconds = store_seconds(self.request)
         if self.records and self._sending and not self._gate:
-            await patiently(seconds, self.records.claim_free, keys_of(*named), context_id, self.link.tag)
+            await retry_while_down(seconds, self.records.claim_free, keys_of(*named), context_id, self.link.tag)
         if (registration := self.registration) and task_id:
-            await patiently(seconds, registration.bind, task_id)
+            await retry_while_down(seconds, registration.bind, task_id)
             self.registration = None
         self._noted = self.request.report.task_id, self.request.report.context_id = named
 
@@ -124,7 +124,7 @@ async def with_names(request: Request, records: Records, bodies: list[Json], kno
     """Tasks, messages or updates with the ids that the caller chose. Their contexts' names are added to `known`."""
     names = dict(known)
     if unknown := {it for body in bodies for it in ids.derived_in(body)} - known.keys():
-        found = await patiently(store_seconds(request), records.names_of, unknown)
+        found = await retry_while_down(store_seconds(request), records.names_of, unknown)
         names |= {it: found.get(it, it) for it in unknown}
         # Keeping the name of every message too would make a stream's memory grow with its length.
         known |= {it: names[it] for it in names.keys() & {body.get("contextId") for body in bodies}}

@@ -10,7 +10,7 @@ from gateway.isolation.keys import Key, Owner
 from gateway.isolation.records import Records
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
-from gateway.store.patience import patiently
+from gateway.store.retrying import retry_while_down
 
 
 class Withheld(GatewayError):
@@ -47,14 +47,16 @@ class Gate:
     async def _has_other_owner(self, keys: set[Key]) -> bool:
         if keys <= self._quoted:
             return False
-        if Owner.OTHER in (await patiently(self._store_seconds, self._records.lookup, keys)).owners.values():
+        if Owner.OTHER in (await retry_while_down(self._store_seconds, self._records.lookup, keys)).owners.values():
             return True
         self._quoted = keys
         return False
 
     async def _claim(self, task_id: str, context_id: str, replica: bytes) -> bool:
         keys = [*keys_of(task_id, context_id), *self._adoptions]
-        claimed = not keys or await patiently(self._store_seconds, self._records.claim_all, keys, context_id, replica)
+        claimed = not keys or await retry_while_down(
+            self._store_seconds, self._records.claim_all, keys, context_id, replica
+        )
         if not claimed and not await self._is_given(context_id):
             return False
         self._claimed, self._adoptions = (task_id, context_id), ()

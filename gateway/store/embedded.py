@@ -27,7 +27,7 @@ from gateway.store.database import BUSY_SECONDS, Database
 T = TypeVar("T")
 
 _TICK_SECONDS: Final = 1
-_PATIENCE_SECONDS: Final = 2 * BUSY_SECONDS
+_TIMEOUT_SECONDS: Final = 2 * BUSY_SECONDS
 
 
 class EmbeddedStore(BatchingStore):
@@ -52,14 +52,14 @@ class EmbeddedStore(BatchingStore):
         await self._stop()
         if was_open:
             closing = asyncio.wrap_future(self._thread.submit(self._database.close))
-            await asyncio.wait([closing], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([closing], timeout=_TIMEOUT_SECONDS)
         self._thread.shutdown(wait=False)
 
     async def _run(self, work: Callable[..., T], *arguments: object) -> T:
         """QueuedCall `work(database, *arguments)` on the thread."""
         self._require_open()
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await asyncio.wrap_future(self._thread.submit(work, self._database, *arguments))
         except Exception as error:
             down = StoreDown(f"{self._name} failed: {str(error) or 'no answer in time'}")

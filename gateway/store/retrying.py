@@ -12,7 +12,7 @@ T = TypeVar("T")
 _RETRY_SECONDS = 0.1
 
 
-async def patiently(seconds: float, use_store: Callable[..., Awaitable[T]], *arguments: object) -> T:
+async def retry_while_down(seconds: float, use_store: Callable[..., Awaitable[T]], *arguments: object) -> T:
     give_up = monotonic() + seconds
     while True:
         try:
