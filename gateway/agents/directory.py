@@ -22,7 +22,7 @@ from gateway.upstream.discovery import Discovery
 from gateway.upstream.link import Destination
 from gateway.upstream.upstream import Upstream
 
-# Besides the extensions, and `traceparent`, which the gateway writes itself.
+# The caller's headers that go upstream by default. The gateway writes `traceparent` and the extensions itself.
 _FORWARDED = frozenset(
     {
         "accept-language",
@@ -36,7 +36,7 @@ _FORWARDED = frozenset(
         "x-correlation-id",
     }
 )
-# No character that a server might take for the end of a segment, or decode a second time.
+# An id behind "*" may hold no character that a server might read as the end of a path segment, or decode twice.
 _WILDCARD_ID = re.compile(r"(?!\.+$)[A-Za-z0-9._~@=+:-]{1,256}")
 _CARD_KEYS = ("credentials", "proxy_url", "url", "version", "binding", "card", "headers")
 
@@ -46,7 +46,10 @@ def _place(url: URL) -> str:
 
 
 class Agents:
-    """`held_back` says, by agent or file, why an entry is not the one that is written. A start raises `HookError`."""
+    """`held_back` says, for each agent or file, why its latest change was not applied.
+
+    At start, when there is no previous entry to keep, a hook that cannot be built raises `HookError`.
+    """
 
     def __init__(self, config: Config, http: Client, previous: "Agents | None" = None) -> None:
         self._config, self._http = config, http
@@ -130,7 +133,7 @@ class Agents:
         )
 
     def find_renamed(self, agent_id: str) -> Agent | None:
-        """For an id that was stored: the entry that now has its records."""
+        """The entry that now holds the records of a stored agent id, even if the agent has been renamed."""
         return self._renamed.get(agent_id) or self.find(agent_id)
 
     def find(self, agent_id: str) -> Agent | None:

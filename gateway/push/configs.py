@@ -37,7 +37,7 @@ class PushConfigs:
     _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def turn_of(self, registration: Registration) -> asyncio.Lock:
-        """For deliveries that change their registration, in the order of their arrival at this process."""
+        """The lock that makes deliveries update a registration one at a time, in their order of arrival."""
         return self._turns.setdefault(registration.secret, asyncio.Lock())
 
     def carries(self, pair: Pair) -> bool:
@@ -161,14 +161,14 @@ async def _all_pages(link: Link, params: Json) -> Json:
 
 
 def _withdraw_if_refused(link: Link, registration: Registration) -> None:
-    """A registration stays if the upstream may have taken it."""
+    """Delete the registration, unless the upstream may have accepted the webhook."""
     report = link.sender.report
     if not report.sent or (isinstance(report.error, AgentError) and not report.events):
         link.sender.lease.leases.detach(registration.delete())
 
 
 def _unmasked(config: Json, registration: Registration) -> Json:
-    """The caller's own webhook in place of the relay's. An agent that never echoes secrets still does not."""
+    """Show the caller's own webhook instead of the relay's. Its secrets are left out if the agent left ours out."""
     webhook = registration.details.webhook
     if "token" not in config:
         webhook = without(webhook, "token")

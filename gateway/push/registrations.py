@@ -40,8 +40,8 @@ class Details(msgspec.Struct):
     scopes: frozenset[str] = frozenset()
     audiences: frozenset[str] = frozenset()
     tag: bytes = b""  # of the replica or session, if it was known
-    task: bytes = b""  # as JSON, where it cannot be fetched: what the notifications so far add up to
-    undelivered: bytes = b""  # the digest of the last of those, if the webhook did not take it
+    task: bytes = b""  # the task as JSON, built from the notifications so far, if it cannot be fetched
+    undelivered: bytes = b""  # the digest of the last notification, if the webhook did not accept it
 
 
 def _derive(secret: str, purpose: bytes) -> bytes:
@@ -78,7 +78,7 @@ class Registration:
         )
 
     async def bind(self, task_id: str) -> None:
-        """A notification may have come before the send's reply, and stored more than this copy has."""
+        """Tie the registration to its task. It is read again first, since a notification may have updated it."""
         if stored := await self.load(self._store, f"/push/{self.secret}"):
             self.details = stored.details
         if not self.details.task_id:

@@ -40,7 +40,7 @@ async def _try_sqlite(config: Config) -> list[Finding]:
 
 
 async def _try_redis(config: Config) -> list[Finding]:
-    # Under a prefix of its own, so that no gateway's limits or records are touched.
+    # The check uses its own key prefix, so that it touches no gateway's limits or records.
     aside = config.redis and config.redis.model_copy(update={"prefix": f"{config.redis.prefix}:check"})
     async with stores.opened(config.model_copy(update={"redis": aside})) as store:
         await _rehearse(store)

@@ -1,4 +1,4 @@
-"""`give` and `forget`. The records by which the others are found change last, so an interrupted run can be repeated."""
+"""`give` and `forget`. Each changes the records that it searches by last, so an interrupted run can be repeated."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -10,7 +10,7 @@ from gateway.isolation.scopes import Scopes, chosen_name
 from gateway.store import format_1, formats
 from gateway.store.contract import Caller, Record, Reference, Store
 
-# Records are read under this name, since reading one as its owner would put off its expiry.
+# Records are read as this made-up owner, because reading one as its real owner would extend its life.
 _NOBODY = b"operator"
 
 
@@ -54,7 +54,7 @@ async def find(deployment: Deployment, item: Item, caller: Identity | None) -> F
 
 
 async def _name_of(deployment: Deployment, found: Found, guess: Identity | None) -> Identity | None:
-    """The store names only callers that have called since format 2. Any other must be `guess` or an API key."""
+    """The store has a caller's name only if it has called since format 2. Otherwise, try `guess` and each API key."""
     notes = [formats.caller_reference(found.owner, Caller("", "", it), claim=False) for it in found.listings]
     for record in await read_records(deployment.store, notes):
         caller = formats.caller_in(record.note)
