@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import uuid
 from itertools import product, zip_longest
 
 import click
@@ -36,7 +37,7 @@ async def tour(stage: Stage) -> None:
     for number, (streamed, (caller, agent)) in enumerate(product((False, True), scenes), 1):
         verb = "streams from" if streamed else "sends to"
         _title(f"{number}. A {caller.version} caller {verb} the {agent.spelling.version} agent")
-        await _translated(stage, caller, agent, f"m{number}", streamed)
+        await _translated(stage, caller, agent, str(uuid.uuid4()), streamed)
     _title("5. A caller has no token")
     await _unauthenticated(stage)
     _title(f"6. A caller goes over its limit of {PER_CALLER} calls a minute")

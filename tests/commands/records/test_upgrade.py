@@ -1,4 +1,4 @@
-"""What release 0.1.0 really wrote, by running it from this repository's history."""
+"""What releases 0.1.0 and 0.2.1 really wrote, by running them from this repository's history."""
 
 import contextlib
 import sqlite3
@@ -9,21 +9,53 @@ import pytest
 from tests.support.processes import ROOT
 from tests.support.upstream import send
 
-RELEASE_0_1_0 = "713c481"
+RELEASE_0_1_0, RELEASE_0_2_1 = "713c481", "7f0fba4"
 
 
-@pytest.fixture(scope="module")
-def earlier(tmp_path_factory):
-    """The options that start a gateway of that release."""
-    if subprocess.run(["git", "cat-file", "-e", RELEASE_0_1_0], cwd=ROOT, capture_output=True).returncode:
-        pytest.skip("this checkout lacks the history that holds 0.1.0; run `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE_0_1_0, "gateway"], cwd=ROOT, capture_output=True, check=True)
+def checked_out(commit, folder):
+    """The options that start a gateway of that commit."""
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip(f"this checkout lacks the history that holds {commit}; run `git fetch --unshallow`")
+    archive = subprocess.run(["git", "archive", commit, "gateway"], cwd=ROOT, capture_output=True, check=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return {"env": {"PYTHONPATH": str(folder)}}
 
 
-async def test_all_that_it_stored_opens_and_can_be_given_and_forgotten(scene, start_gateway, earlier):
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    return checked_out(RELEASE_0_1_0, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def format_2(tmp_path_factory):
+    return checked_out(RELEASE_0_2_1, tmp_path_factory.mktemp("release"))
+
+
+async def test_what_0_2_1_stored_opens_whole(scene, start_gateway, earlier, format_2):
+    await scene.start(start_gateway, **earlier)
+    oldest = await scene.send("ann", contextId="Old")
+    scene.gateway.kill()
+
+    await scene.start(start_gateway, **format_2)
+    named, given = await scene.send("ann", contextId="default"), await scene.send("ann")
+    task, delivers = await scene.with_webhook("ann")
+    await scene.run(f"- give --agent revenue --task {given['id']} --to bob")
+    # That release withholds this reply, but still records the context's exact spelling as Bob's.
+    scene.agent.answer = lambda call: call.result({"task": scene.agent.task("stray", "Old")})
+    assert (await scene.call("bob", send())).error["code"] == -32006
+    scene.agent.answer = scene.agent.complete
+    scene.gateway.kill()
+
+    await scene.start(start_gateway)
+    assert (await scene.listed("ann"), await delivers()) == ({oldest["id"], named["id"], task["id"]}, True)
+    assert (await scene.send("ann", contextId="default"))["upstream"] == named["upstream"]
+    assert (await scene.send("ann", contextId="Old"))["upstream"] == "Old"
+    assert (await scene.send("bob", contextId="Old"))["upstream"] != "Old"
+    assert [await scene.reads(caller, given) for caller in ("ann", "bob")] == [False, True]
+    assert (await scene.call("bob", send(taskId=given["id"]))).error["code"] == -32006
+
+
+async def test_all_that_0_1_0_stored_opens_and_can_be_given_and_forgotten(scene, start_gateway, earlier):
     await scene.start(start_gateway, **earlier)
     named, wild = await scene.send("ann", contextId="default"), await scene.send("ann", "anything")
     task, delivers = await scene.with_webhook("ann")
