@@ -116,6 +116,10 @@ class GrantedCredential(Credential, Generic[T]):
             self._failing = True
             self._renew_at(key, time.time() + max(error.retry_after or 0, TIMER_RETRY_SECONDS))
             return refusal
+        except Exception:
+            _log.exception("A token request failed unexpectedly")  # no call may be waiting to report it
+            self._renew_at(key, time.time() + TIMER_RETRY_SECONDS)
+            raise
         self._failing = False
         expires = asked + issued.seconds - min(MARGIN_SECONDS, issued.seconds / 10)
         # Renewing gains nothing when the caller's token ends first, or when this one is too brief to be used again.

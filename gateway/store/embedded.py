@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final, TypeVar
 
+from gateway.chores import repeat
 from gateway.store import formats, quotas, upkeep
 from gateway.store.batching import BatchingStore, QueuedCall
 from gateway.store.contract import (
@@ -37,6 +38,7 @@ class EmbeddedStore(BatchingStore):
         super().__init__(f"SQLite in {folder or 'memory'}", shares_limits=False)
         self._folder = folder
         self._thread = ThreadPoolExecutor(1, "store")
+        self._swept_day = 0
         self._database: Database
 
     async def open(self) -> None:
@@ -45,7 +47,7 @@ class EmbeddedStore(BatchingStore):
         except (OSError, sqlite3.Error) as error:
             raise StoreDown(f"cannot open {self._name}: {error}", "`state_dir` must be a writable folder") from error
         self._outage = None
-        self._tasks = [asyncio.create_task(work) for work in (self._work(), self._watch(), self._sweep_daily())]
+        self._tasks = [asyncio.create_task(repeat(step)) for step in (self._work, self._watch, self._sweep_daily)]
 
     async def close(self) -> None:
         was_open = not self._outage
@@ -70,23 +72,20 @@ class EmbeddedStore(BatchingStore):
         return await self._run(Database.admit, batch, self._windows)
 
     async def _watch(self) -> None:
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            self._windows.forget_idle()
-            if not self.healthy:
-                with contextlib.suppress(StoreDown):
-                    await self._run(Database.check_writable)
-                    self._note_recovery()
+        await asyncio.sleep(_TICK_SECONDS)
+        self._windows.forget_idle()
+        if not self.healthy:
+            with contextlib.suppress(StoreDown):
+                await self._run(Database.check_writable)
+                self._note_recovery()
 
     async def _sweep_daily(self) -> None:
-        swept = 0
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            if swept != (today := formats.today()):
-                with contextlib.suppress(StoreDown):
-                    async for _ in self.in_turns(upkeep.sweep):
-                        pass
-                    swept = today
+        await asyncio.sleep(_TICK_SECONDS)
+        if self._swept_day != (today := formats.today()):
+            with contextlib.suppress(StoreDown):
+                async for _ in self.in_turns(upkeep.sweep):
+                    pass
+                self._swept_day = today
 
     async def in_turns(self, work: Callable[..., Iterator[T]], *arguments: object) -> AsyncIterator[T]:
         """What `work(database, *arguments)` yields, a step at a time on the thread."""

@@ -6,12 +6,12 @@ After a failure nothing waits for Redis but the probe, until it gets through.
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Sequence
-from itertools import count
 from typing import Any, Final, TypeVar
 
 from redis import exceptions
 from redis.asyncio.sentinel import MasterNotFoundError
 
+from gateway.chores import repeat
 from gateway.config.redis import Redis
 from gateway.config.schema import Config
 from gateway.store.batching import BATCH_SIZE, BatchingStore, QueuedCall
@@ -37,6 +37,7 @@ class RedisWorker(BatchingStore):
         self.keys = Keys(config.prefix)
         self._sharded = config.cluster
         self._hanging = False
+        self._ticks = 0
         self._turns = asyncio.Semaphore(_CONNECTIONS_BESIDE_BATCHES)
         self._client: Client
 
@@ -46,10 +47,10 @@ class RedisWorker(BatchingStore):
         except (TypeError, ValueError, exceptions.RedisError, exceptions.RedisClusterException) as error:
             # The library's own words may quote the URL, and so a password.
             raise StoreDown("`redis.url` has a port, a database or an option that redis-py does not accept") from error
-        self._tasks = [asyncio.create_task(self._work())]
+        self._tasks = [asyncio.create_task(repeat(self._work))]
         self._outage = None
         await self._probe(first=True)
-        self._tasks.append(asyncio.create_task(self._watch()))
+        self._tasks.append(asyncio.create_task(repeat(self._watch)))
 
     def reconfigure(self, config: Config) -> None:
         # Another server's password must not be sent to this one.
@@ -120,11 +121,11 @@ class RedisWorker(BatchingStore):
 
     async def _watch(self) -> None:
         """Probes at each tick while Redis is down, and otherwise once a second, to notice a planned failover."""
-        for tick in count(1):
-            await asyncio.sleep(_TICK_SECONDS)
-            self._windows.forget_idle()
-            if self._outage or not self.healthy or tick % _TICKS_A_HEARTBEAT == 0:
-                await self._probe(first=False)
+        await asyncio.sleep(_TICK_SECONDS)
+        self._ticks += 1
+        self._windows.forget_idle()
+        if self._outage or not self.healthy or self._ticks % _TICKS_A_HEARTBEAT == 0:
+            await self._probe(first=False)
 
     async def _probe(self, *, first: bool) -> None:
         hanging, self._hanging = self._hanging, False
