@@ -38,6 +38,9 @@ class Keys:
         """The braces keep all of an agent's limits in one slot, so that one script can spend from all or none."""
         return b"%bq:{%b}%b:%b:%d" % (self._stem, hexlify(agent), hexlify(subject), window.encode(), last_day)
 
+    def receipt(self, agent: str, process: bytes) -> bytes:
+        return b"%bc:{%b}%b" % (self._stem, hexlify(agent_digest(agent)), hexlify(process))
+
     def tasks(self, owner: bytes, listing: str) -> bytes:
         return self.list(list_digest(owner, listing))
 

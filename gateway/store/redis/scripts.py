@@ -30,17 +30,22 @@ class Script:
     def command(self, keys: Sequence[bytes], *arguments: Word, may_fail: bool = False) -> Command:
         return Command(("EVALSHA", self.sha, len(keys), *keys, *arguments), self.source, may_fail=may_fail)
 
+    def command_with_source(self, keys: Sequence[bytes]) -> Command:
+        """Runs even if Redis has not cached the script and its reply is never read."""
+        return Command(("EVAL", self.source, len(keys), *keys))
+
 
 def _join(*names: str) -> Script:
     folder = files("gateway.store") / "redis" / "lua"
     return Script("".join((folder / f"{name}.lua").read_text("utf-8") for name in names))
 
 
-ADMIT: Final = _join("clock", "windows", "records", "lists", "admit")
+ADMIT: Final = _join("clock", "windows", "records", "lists", "receipts", "admit")
 LIST: Final = _join("clock", "lists", "list")
 PAGE: Final = _join("clock", "lists", "page")
 SPENT: Final = _join("clock", "windows", "spent")
-REFUND: Final = _join("refund")
+REFUND: Final = _join("quotas", "refund")
+CANCEL: Final = _join("clock", "quotas", "receipts", "cancel")
 UNLIST: Final = _join("clock", "lists", "unlist")
 REASSIGN: Final = _join("clock", "records", "reassign")
 IMPORT: Final = _join("clock", "records", "import")

@@ -15,6 +15,7 @@ from gateway.store.contract import Record, Reference, Verdict
 from gateway.store.formats import context_digest, decode_text, encode_text, record_digest
 from gateway.store.redis import lists
 from gateway.store.redis.keys import Keys
+from gateway.store.redis.receipts import Receipts
 from gateway.store.redis.scripts import ADMIT, Command, Execute
 
 # The script's keys, and the packed arguments.
@@ -47,12 +48,15 @@ def read_record(reply: bytes | list[bytes]) -> Record:
     return Record(value[:8], value[-4:] if len(value) in _LENGTHS_WITH_REPLICA else b"", decode_text(note))
 
 
-def _spend(names: Keys, call: QueuedCall, day: int, records: int) -> _Step:
+def _spend(names: Keys, receipts: Receipts, call: QueuedCall, day: int, records: int) -> _Step:
     """If the limits refuse, the next `records` steps are skipped."""
     keys, packed = [], _PACK_LIMITS(_LIMITS, len(call.limits), records)
     for limit in call.limits:
         keys.append(names.limit(limit, day))
         packed += _PACK_BOUND(limit.bound, 0 if limit.window == "minute" else quotas.wait(limit.window, day) * 1e6)
+    if charged := quotas.among(call.limits):
+        keys.append(receipts.add(charged[0].agent, keys))
+        packed += receipts.number.to_bytes(8)
     return keys, packed
 
 
@@ -81,11 +85,13 @@ def _verdict(refusal: bytes, replies: Sequence[Any], day: int) -> Verdict:
     return Verdict([read_record(reply) if reply else None for reply in replies], day=day)
 
 
-async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[QueuedCall]) -> list[Verdict]:
+async def admit_at_once(
+    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall]
+) -> list[Verdict]:
     steps, day = [], formats.today()
     for call in batch:
         if call.limits:
-            steps.append(_spend(names, call, day, len(call.references)))
+            steps.append(_spend(names, receipts, call, day, len(call.references)))
         if call.all_or_none:
             steps.append(([], _PACK_ALL_OR_NONE(_ALL_OR_NONE, len(call.references))))
         for reference in call.references:
@@ -96,10 +102,13 @@ async def admit_at_once(names: Keys, execute: Execute, batch: Sequence[QueuedCal
     ]
 
 
-async def admit_by_slot(names: Keys, execute: Execute, batch: Sequence[QueuedCall]) -> list[Verdict]:
+async def admit_by_slot(
+    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall]
+) -> list[Verdict]:
     """Listing is idempotent and follows every use of a task, so a retry completes a claim that failed half-way."""
     day = formats.today()
-    judged = iter(await _run_by_slot(execute, [_spend(names, call, day, 0) for call in batch if call.limits]))
+    spends = [_spend(names, receipts, call, day, 0) for call in batch if call.limits]
+    judged = iter(await _run_by_slot(execute, spends))
     calls = [(call, next(judged) if call.limits else b"") for call in batch]
     uses = [(call, reference) for call, refusal in calls if not refusal for reference in call.references]
     values = await _run_by_slot(execute, [_use(names, call, reference, listing=False) for call, reference in uses])

@@ -21,7 +21,7 @@ from gateway.store.contract import (
 )
 from gateway.store.formats import DAY_SECONDS
 from gateway.store.redis import lists, steps
-from gateway.store.redis.scripts import REASSIGN, REFUND, SPENT, UNLIST, USAGE, Command
+from gateway.store.redis.scripts import REASSIGN, SPENT, UNLIST, USAGE, Command
 from gateway.store.redis.worker import RedisWorker
 
 USAGE_VALUE: Final = struct.Struct(">QQd")
@@ -31,9 +31,6 @@ _FEW_ENTRIES_A_CHUNK: Final = 8
 
 
 class RedisStore(RedisWorker):
-    async def _refund(self, taken: list[Limit], day: int) -> None:
-        await self.ask(REFUND.command([self.keys.limit(limit, day) for limit in taken]))
-
     async def used(self, limits: Sequence[Limit]) -> list[int]:
         today = formats.today()
         keys = [(self.keys.limit(limit, today), limit.window) for limit in limits]

@@ -5,6 +5,7 @@ After a failure nothing waits for Redis but the probe, until it gets through.
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Sequence
 from typing import Any, Final, TypeVar
 
@@ -15,10 +16,11 @@ from gateway.chores import repeat
 from gateway.config.redis import Redis
 from gateway.config.schema import Config
 from gateway.store.batching import BATCH_SIZE, BatchingStore, QueuedCall
-from gateway.store.contract import StoreDown, Verdict
+from gateway.store.contract import Limit, StoreDown, Verdict
 from gateway.store.redis.clients import Client, build_client
 from gateway.store.redis.keys import Keys
-from gateway.store.redis.scripts import PROBE, Command
+from gateway.store.redis.receipts import Receipts
+from gateway.store.redis.scripts import PROBE, REFUND, Command
 from gateway.store.redis.steps import admit_at_once, admit_by_slot
 
 T = TypeVar("T")
@@ -38,6 +40,9 @@ class RedisWorker(BatchingStore):
         self._sharded = config.cluster
         self._hanging = False
         self._ticks = 0
+        self._process, self._batches = os.urandom(8), 0
+        self._cancellations: list[Command] = []  # of the last batch, if it failed
+        self._unsent_refunds: list[Command] = []  # at most one for each call that was open when Redis went down
         self._turns = asyncio.Semaphore(_CONNECTIONS_BESIDE_BATCHES)
         self._client: Client
 
@@ -64,11 +69,34 @@ class RedisWorker(BatchingStore):
 
     async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]:
         admit = admit_by_slot if self._sharded else admit_at_once
+        self._batches += 1
+        receipts = Receipts(self.keys, self._process, self._batches)
         try:
-            return await self._in_time(admit(self.keys, self._client.execute, batch))
+            if self._cancellations:
+                await self._in_time(self._cancel_failed_batch())
+            return await self._in_time(admit(self.keys, receipts, self._client.execute, batch))
         except StoreDown as error:
             self._outage = error
+            self._cancellations = [*self._cancellations, *receipts.cancellations()]
             raise
+
+    async def _cancel_failed_batch(self) -> None:
+        commands = self._cancellations
+        await self._client.execute(commands)
+        if self._cancellations is commands:  # another batch may have failed meanwhile
+            self._cancellations = []
+
+    async def _refund(self, taken: list[Limit], day: int) -> None:
+        self._unsent_refunds.append(REFUND.command_with_source([self.keys.limit(limit, day) for limit in taken]))
+        await self._send_refunds()
+
+    async def _send_refunds(self) -> None:
+        """Refunds wait out an outage. One that was sent is never repeated, since Redis may have run it."""
+        while self._unsent_refunds:
+            async with self._turns:
+                self._require_open()
+                commands, self._unsent_refunds = self._unsent_refunds[:BATCH_SIZE], self._unsent_refunds[BATCH_SIZE:]
+                await self._in_time(self._client.execute(commands))
 
     async def execute(self, commands: Sequence[Command]) -> list[Any]:
         """Runs any commands but a batch of calls. Only a few run at once, which bounds the connections."""
@@ -132,8 +160,10 @@ class RedisWorker(BatchingStore):
         await self._client.follow_failover(hanging=hanging)
         with contextlib.suppress(StoreDown):
             await self._in_time(self._try_writes(afresh=first or not self.healthy))
+            await self._in_time(self._cancel_failed_batch())
             self._outage = None
             self._note_recovery()
+            await self._send_refunds()
 
     async def _try_writes(self, *, afresh: bool) -> None:
         keys = await self._client.key_on_each_primary(self.keys.probe)

@@ -4,23 +4,38 @@ local LIMITS, NAME, LISTED_TASK, ALL_OR_NONE = 0, 2, 3, 4
 local steps, at, keys_taken = ARGV[1], 1, 0
 -- How many of the next record steps do nothing, and how many only read.
 local skip, read_only = 0, 0
-local replies, listings = {}, {}
+local replies, listings, receipts = {}, {}, {}
 
 local function next_key()
   keys_taken = keys_taken + 1
   return KEYS[keys_taken]
 end
 
+-- A receipt that already has this batch's number, or a later one, shows that the batch was cancelled.
+local function next_receipt()
+  local key, number = next_key()
+  number, at = unpack_from('>I8', steps, at)
+  receipts[key] = receipts[key] or {number = number, cancelled = read_receipt(key) >= number, charged = {}}
+  return receipts[key]
+end
+
 local function limits_step()
-  local limits, count, records = {}
+  local limits, quota_keys, count, records = {}, {}
   count, records, at = unpack_from('>xBH', steps, at)
   for index = 1, count do
     local limit = {key = next_key()}
     limit.bound, limit.ends_in, at = unpack_from('>dd', steps, at)
     limits[index] = limit
+    if limit.ends_in > 0 then quota_keys[#quota_keys + 1] = limit.key end
   end
-  local refusal = spend(limits)
-  if refusal ~= '' then skip = records end
+  local receipt = #quota_keys > 0 and next_receipt()
+  -- Nobody waits for the reply of a cancelled batch, so any refusal will do.
+  local refusal = receipt and receipt.cancelled and pack('>BI8', 0, 1) or spend(limits)
+  if refusal ~= '' then
+    skip = records
+  elseif receipt then
+    table.insert(receipt.charged, concat(quota_keys, ' '))
+  end
   return refusal
 end
 
@@ -76,5 +91,8 @@ while at <= #steps do
   end
 end
 save_windows()
+for key, receipt in pairs(receipts) do
+  if #receipt.charged > 0 then write_receipt(key, receipt.number, receipt.charged) end
+end
 for list_key, entries in pairs(listings) do list_entries(list_key, entries) end
 return replies
