@@ -23,7 +23,7 @@ from gateway.protocol.model import Event, Json
 from gateway.push import relay
 from gateway.push.registrations import Details, Registration
 from gateway.store import format_1
-from gateway.upstream import secrets
+from gateway.upstream import marks, secrets
 
 MAX_KEPT_TASK_BYTES = 4 << 20
 
@@ -49,8 +49,8 @@ async def _pass_on(
     agent, details, report, memory = access.agent, registration.details, request.report, request.lease.memory
     dialect = request.envelope.dialect = DIALECTS[details.dialect]
     tokens = await _own_tokens(agent)
-    patterns = sum(map(secrets.token_pattern, tokens), agent.upstream.credential_patterns)
-    body = secrets.hide_in_result(body, patterns)
+    shown = {*marks.marks_of(tokens), *agent.destination.recent_marks(details.caller).marks, *details.token_marks}
+    body = await memory.work(marks.hide, secrets.hide_in_result(body, agent.upstream.credential_patterns), shown)
     event, pair = await memory.work(relay.decode, body, dialect, request.lease.limits.nesting, report.lost)
     report.upstream_dialect = pair.upstream.version
     secrets.hide_in_failure(event[1], [*agent.upstream.secrets, *tokens, details.token, registration.secret])

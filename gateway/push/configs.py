@@ -76,6 +76,7 @@ class PushConfigs:
             scopes=principal.scopes,
             audiences=principal.audiences,
             tag=link.tag,
+            token_marks=await link.token_marks(),
         )
         if task_id and link.to.credential.personal and link.pair.builds_whole_tasks:
             details.task = jsontext.write(await link.get_task(task_id))  # no token will be at hand to fetch it later

@@ -40,6 +40,7 @@ class Details(msgspec.Struct):
     scopes: frozenset[str] = frozenset()
     audiences: frozenset[str] = frozenset()
     tag: bytes = b""  # of the replica or session, if it was known
+    token_marks: tuple[bytes, ...] = ()  # to hide the tokens that the upstream was shown, in any process
     task: bytes = b""  # the task as JSON, built from the notifications so far, if it cannot be fetched
     undelivered: bytes = b""  # the digest of the last notification, if the webhook did not accept it
 
