@@ -1,11 +1,11 @@
 """An agent's rate limits and quotas, as the lists that the store spends from."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from gateway.auth.principal import Principal
+from gateway.bounds.fairness import Claim, Gate
 from gateway.config.agent import Agent
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.store.contract import Limit, Verdict, Window
@@ -112,22 +112,21 @@ class Slots:
     """Open calls by agent, and by agent and caller, where `rate_limit` caps them. They outlive reloads."""
 
     def __init__(self) -> None:
-        self.open: Counter[Hashable] = Counter()
+        self._gate = Gate()
 
-    def take(self, agent: str, limits: Limits, principal: Principal) -> list[Hashable]:
-        """Returns what to `give_back`."""
+    def open(self, key: Hashable) -> int:
+        return self._gate.held_by.get(key, 0)
+
+    def take(self, agent: str, limits: Limits, principal: Principal) -> Claim:
+        """The claim must be closed."""
         keys = {"concurrent": agent, "per_caller_concurrent": (agent, principal.owner)}
-        taken: list[Hashable] = []
+        shares: dict[Hashable, int] = {}
         for (name, key), cap in zip(keys.items(), limits.caps(principal.client), strict=True):
-            if cap and self.open[key] >= cap:
+            if cap and self.open(key) >= cap:
                 message = f"The limit of {cap} open calls is reached (`{name}`). Try again when one has ended."
                 raise GatewayError(Problem.RATE_LIMITED, message, retry_after=1, facts={"limit": name})
-            taken += [key] if cap else []
-        self.open.update(taken)
-        return taken
-
-    def give_back(self, keys: list[Hashable]) -> None:
-        for key in keys:
-            self.open[key] -= 1
-            if not self.open[key]:
-                del self.open[key]
+            if cap:
+                shares[key] = 1  # the factor has no effect, as the caps are fixed numbers
+        slot = Claim(self._gate, shares)
+        slot.add(1)
+        return slot

@@ -9,7 +9,7 @@ aborted call again each time, so an `await` that swallows a cancellation only de
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine
 from math import inf
 from time import monotonic
 from types import TracebackType
@@ -17,7 +17,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from gateway.bounds.memory import Budget, Memory, Shares
+from gateway.bounds.fairness import Claim, Gate, Shares
+from gateway.bounds.intake import Intake
+from gateway.bounds.memory import Budget, Reservation
 from gateway.bounds.turns import Turns
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError, Problem
@@ -30,6 +32,14 @@ class CallerLeft(GatewayError):
 
 CALLER_LEFT = CallerLeft(Problem.REQUEST_TIMEOUT, "The caller has left.")
 STALLED_READER = GatewayError(Problem.REQUEST_TIMEOUT, "The caller stopped reading.", cause="limits.write_seconds")
+_STALLED_READER_IN_THE_WAY = GatewayError(Problem.REQUEST_TIMEOUT, STALLED_READER.message, cause="limits.stall_seconds")
+_IN_THE_WAY = GatewayError(
+    Problem.UNAVAILABLE,
+    "The transfer stalled while other calls needed its memory (`limits.stall_seconds`).",
+    cause="limits.stall_seconds",
+    fault="overloaded",
+    retry_after=1,
+)
 # The socket buffers of a call whose caller does not read hold up to this much, which no other bound counts.
 STALLED_READER_BYTES = 512 << 10
 MAX_STALLED_READERS = 512
@@ -42,21 +52,23 @@ class Leases:
 
     def __init__(self) -> None:
         self.open: set[Lease] = set()
-        self.held_by: dict[Hashable, int] = {}  # open calls by agent and by caller
+        self.gate = Gate()  # the open calls whose agent or caller is known
         self.budget = Budget()
+        self.intake = Intake()
         self.turns = Turns()
         self.draining = False
         self.background: set[asyncio.Task[Any]] = set()
 
     def begin(self, limits: Limits, report: Call) -> "Lease":
         """The lease must be closed."""
-        lease = Lease(self, limits, report, Memory(self.budget, limits.buffered_bytes))
+        lease = Lease(self, limits, report, self.budget.reserve(limits, {}), Claim(self.gate, {}))
+        lease.memory.on_stall = lease.make_way
         self.open.add(lease)
         return lease
 
     async def expire(self) -> None:
-        """Wait for one tick, and then end the calls that are overdue."""
-        await asyncio.sleep(_TICK_SECONDS * (1 + len(self.open) / _CALLS_PER_TICK))
+        """Wait for one tick, and then end the calls that are overdue or stalled."""
+        await asyncio.sleep(seconds := _TICK_SECONDS * (1 + len(self.open) / _CALLS_PER_TICK))
         now = monotonic()
         for lease in [it for it in self.open if it.aborted or it.due < now or it.quiet_at < now]:
             if lease.aborted or lease.due < now:
@@ -66,6 +78,8 @@ class Leases:
         stalled = [it for it in self.open if it.writing]
         for lease in sorted(stalled, key=lambda it: it.due)[:-MAX_STALLED_READERS]:
             lease.abort(STALLED_READER)
+        self.budget.abort_stalled(seconds)
+        self.intake.clear_stalled(seconds)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> None:
         """Run `work` beside the calls, and ignore its failure. A drain waits for it."""
@@ -85,7 +99,8 @@ class Lease(Struct, eq=False):
     leases: Leases
     limits: Limits
     report: Call
-    memory: Memory
+    memory: Reservation
+    _place: Claim  # its place among the open calls
     task: asyncio.Task[Any] | None = None  # the task that is inside a scope
     cancellations: int = 0  # how many of that task's pending cancellations are this lease's own
     due: float = inf  # the earliest deadline of the open scopes
@@ -103,14 +118,14 @@ class Lease(Struct, eq=False):
             raise _too_many("The gateway has too many open calls")
 
     def take_shares(self, shares: Shares) -> None:
-        """Count the call for its agent and caller, unless one of them has all of `limits.open_calls` that it may."""
-        held_by, free = self.leases.held_by, self.limits.open_calls - len(self.leases.open)
-        for share, factor in shares.items():
-            if held_by.get(share, 0) > factor * free:
-                raise _too_many("This agent, or this caller, holds all of the open calls that one may have")
-        for share in shares:
-            held_by[share] = held_by.get(share, 0) + 1
-        self.memory.shares = shares
+        """Count the call and its memory for `shares`, unless one of them has all the open calls that it may have."""
+        place = self._place
+        place.close()
+        place.shares = shares
+        if not place.fits(1, self.limits.open_calls):
+            raise _too_many("This agent, or this caller, holds all of the open calls that one may have")
+        place.add(1)
+        self.memory.count_for(shares)
 
     def deadline(self, seconds: float, error: GatewayError) -> "Scope":
         """A scope that raises a copy of `error` if its block is still waiting after `seconds`."""
@@ -135,6 +150,10 @@ class Lease(Struct, eq=False):
         """Listeners report a caller's leaving here, and never by cancelling the call's task."""
         self.abort(CALLER_LEFT)
 
+    def make_way(self) -> None:
+        """End the call, because its transfer has stalled and others need its memory."""
+        self.abort(_STALLED_READER_IN_THE_WAY if self.writing else _IN_THE_WAY)
+
     def raise_if_aborted(self) -> None:
         if self.aborted:
             raise self.aborted.noting() from None
@@ -158,14 +177,9 @@ class Lease(Struct, eq=False):
 
     def close(self) -> None:
         self.end_work()
-        self.task = None
+        self.task = self.memory.on_stall = None  # each would keep the lease in a reference cycle
         self.leases.open.discard(self)
-        held_by = self.leases.held_by
-        for share in self.memory.shares:
-            if held_by[share] == 1:
-                del held_by[share]
-            else:
-                held_by[share] -= 1
+        self._place.close()
 
 
 class Scope:

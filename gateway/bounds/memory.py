@@ -1,147 +1,238 @@
 """The memory that bodies and events take, counted against `limits.buffered_bytes`.
 
-A request that finds no room is refused, since nothing has been sent. A reply is paid for, so it waits. The first reply
-in line may pass the bound: otherwise replies that each hold a part would wait on each other for ever.
+1. A request that finds no room is refused, since nothing has been sent yet. A reply cannot be asked for again, so it
+   waits, and a release wakes it.
+2. Replies that each hold a part could wait for each other for ever. So one waiting reply, the leader, may go on into
+   an overflow that is as large as the limit. The next one leads as soon as this one starts to leave for its caller.
+   A leader thus waits only for writes to callers, and a write never waits for memory.
+3. While anyone is short of room, a large transfer that has stalled for `limits.stall_seconds` is aborted.
+4. Small calls may pass the limit by a quarter, so they go on while large ones wait.
 """
 
 import asyncio
 import gc
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
+from gateway.bounds.fairness import Claim, Gate, Lines, Shares
+from gateway.config.schema import Limits
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError, Problem
 
 T = TypeVar("T")
 
-# Small calls draw on a pool of their own, so that large bodies cannot starve them.
-SMALL_POOL_BYTES = 64 << 20
-_SMALL_CALL_BYTES = 1 << 18
+# The first bytes of each reservation are not counted, which keeps the usual send and event off the shared counters.
+# `limits.open_calls` bounds their sum.
+UNCOUNTED_BYTES = 4 << 10
+# A call that holds no more than this is small. A transfer that moves less in `limits.stall_seconds` has stalled.
+SMALL_BYTES = 256 << 10
 # Work on a body above this size runs on a thread.
-LARGE_BYTES = 1 << 17
-# Whose part of the shared bounds a call uses, each with how many times what is left free it may hold. At 4, one that is
-# alone gets four fifths.
-Shares = Mapping[Hashable, int]
-_FULL_READ = 1 << 15
-_WAIT_SECONDS = 0.02
+LARGE_BYTES = 128 << 10
+# A read of this size means that more data is ready, so the next read would not let other calls run.
+_FULL_READ = 32 << 10
+
+
+def limit_for_small_calls(limits: Limits) -> int:
+    return limits.buffered_bytes * 5 // 4
 
 
 class Budget:
-    """The process's total. `held_by` has it by agent and by caller."""
+    """The process's memory for bodies and events."""
 
     def __init__(self) -> None:
-        self.used = 0
-        self.small = 0
-        self.held_by: Counter[Hashable] = Counter()
-        self.line: dict[Memory, None] = {}
+        self.gate = Gate()
+        self.overflow = 0
+        self.leader: Reservation | None = None
+        self.waiting = Lines()
+        self.refused = False  # a request has found no room since the last `abort_stalled`
+        self.large: set[Reservation] = set()
         self.worker = ThreadPoolExecutor(1, "translate")
 
+    @property
+    def used(self) -> int:
+        return self.gate.used + self.overflow
 
-class Memory(Struct, eq=False):
-    """One call's part of the budget."""
+    def reserve(self, limits: Limits, shares: Shares, on_stall: Callable[[], None] | None = None) -> "Reservation":
+        """An empty reservation. Use it in `with`, which gives everything back.
 
-    budget: Budget
-    limit: int
-    shares: Shares = {}
+        `on_stall` must end the holder's work. A holder without one is never aborted, so it must not `wait_for_room`.
+        """
+        return Reservation(self, limits, Claim(self.gate, shares), on_stall)
+
+    def wake(self) -> None:
+        while self.waiting and self.waiting.serve_one():
+            pass
+
+    def abort_stalled(self, seconds: float) -> None:
+        """The watchdog calls this once every `seconds`. Counting its ticks blames nobody for a blocked event loop."""
+        short_of_room, self.refused = self.refused or bool(self.waiting), False
+        for reservation in list(self.large):
+            reservation.check_progress(seconds, abort=short_of_room)
+
+
+class Reservation(Struct, eq=False):
+    """One holder's part of the budget."""
+
+    _budget: Budget
+    limits: Limits
+    _claim: Claim
+    on_stall: Callable[[], None] | None
     held: int = 0
     kept: int = 0  # the part of `held` that is the request's, which `release` leaves alone
     copies: int = 1  # how many times the caller's dialect writes each part of a reply
-    _charged: int = 0  # the part of `held` that is not from the small pool
+    _overflow: int = 0  # what is held beyond `UNCOUNTED_BYTES` is here or in `_claim`
+    _one_wait: asyncio.Lock | None = None
+    busy: int = 0  # open waits on the gateway itself, such as for room or for the thread, which are no stall
+    _moved: int = 0  # bytes read or written during `_idle_seconds`
+    _idle_seconds: float = 0
 
-    def take_small(self, size: int) -> bool:
-        """Count a read that needs no wait. A full read needs `take`, so that a fast sender lets other calls run."""
-        return size < _FULL_READ and self._from_small_pool(size)
+    def __enter__(self) -> Self:
+        return self
 
-    def _from_small_pool(self, size: int) -> bool:
-        if self.held + size > _SMALL_CALL_BYTES or self.budget.small > SMALL_POOL_BYTES:
-            return False
-        self.budget.small += size
-        self.held += size
-        return True
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
-    async def take(self, size: int, *, paid: bool) -> None:
-        """Count `size` more bytes of a request, or of a reply that is `paid` for."""
-        await asyncio.sleep(0)
-        if self._from_small_pool(size):
+    @property
+    def shares(self) -> Shares:
+        return self._claim.shares
+
+    @property
+    def leads(self) -> bool:
+        return self._budget.leader is self
+
+    def count_for(self, shares: Shares) -> None:
+        self._claim.move_to(shares)
+
+    async def grow(self, size: int, *, wait_for_room: bool) -> None:
+        """Count `size` more bytes. Replies use `wait_for_room`; without it, a lack of room raises a 503."""
+        if self.held + size <= UNCOUNTED_BYTES:
+            self.held += size
             return
-        if self.held - self.kept + size > self.limit:
-            message = f"The body needs more memory than the limit of {self.limit} bytes (`limits.buffered_bytes`)."
-            raise GatewayError(Problem.INVALID_AGENT_RESPONSE if paid else Problem.TOO_LARGE, message)
-        if paid:
-            await self._wait_for_room(size)
-        elif not self._has_room(size):
+        if size >= _FULL_READ:
+            await asyncio.sleep(0)
+        self._moved += size
+        self._check_size(size, is_reply=wait_for_room)
+        if self._take(size, may_lead=False):
+            return
+        if not wait_for_room:
+            self._budget.refused = True
             message = "The gateway holds too many large bodies (`limits.buffered_bytes`)."
             raise GatewayError(Problem.UNAVAILABLE, message, fault="overloaded", retry_after=1)
-        self.held += size
-        self._charge(size)
+        await self._wait_for(size)
 
-    def _has_room(self, size: int) -> bool:
-        budget = self.budget
-        # What the first in line holds of replies is on top of the bound, so that it takes nothing from the others.
-        first = next(iter(budget.line), self)
-        on_top = 0 if first is self else max(first._charged - first.kept, 0)
-        free = self.limit - (budget.used - on_top) - size
-        return free >= 0 and all(
-            budget.held_by[share] in (0, self._charged) or budget.held_by[share] + size <= factor * free
-            for share, factor in self.shares.items()
-        )
-
-    async def _wait_for_room(self, size: int) -> None:
-        line = self.budget.line
-        while not self._has_room(size):
-            line.setdefault(self)
-            if next(iter(line)) is self:
-                return
-            await asyncio.sleep(_WAIT_SECONDS)
-
-    def _charge(self, size: int) -> None:
-        budget = self.budget
-        self._charged += size
-        budget.used += size
-        for share in self.shares:
-            budget.held_by[share] += size
-            if not budget.held_by[share]:
-                del budget.held_by[share]
-
-    async def weigh(self, body: jsontext.Buffer, *, paid: bool) -> int:
+    async def grow_to_translate(self, body: jsontext.Buffer, *, wait_for_room: bool) -> int:
         """Count what translating `body` will take besides its text, and return that."""
         size = await self.work(jsontext.weigh, body) * self.copies
-        if not self.take_small(size):
-            await self.take(size, paid=paid)
+        await self.grow(size, wait_for_room=wait_for_room)
         return size
 
+    def _check_size(self, size: int, *, is_reply: bool) -> None:
+        if self.held - self.kept + size > (limit := self.limits.buffered_bytes):
+            message = f"The body needs more memory than the limit of {limit} bytes (`limits.buffered_bytes`)."
+            raise GatewayError(Problem.INVALID_AGENT_RESPONSE if is_reply else Problem.TOO_LARGE, message)
+
+    def _take(self, size: int, *, may_lead: bool) -> bool:
+        budget, limit, held = self._budget, self.limits.buffered_bytes, self.held + size
+        more = max(held - UNCOUNTED_BYTES, 0) - self._claim.amount - self._overflow
+        if self._claim.fits(more, limit if held > SMALL_BYTES else limit_for_small_calls(self.limits)):
+            self._claim.add(more)
+        elif may_lead and budget.leader in (None, self) and budget.overflow + more <= limit:
+            budget.leader = self
+            budget.overflow += more
+            self._overflow += more
+        else:
+            return False
+        self.held = held
+        if held > SMALL_BYTES or self._overflow:
+            budget.large.add(self)
+        return True
+
+    async def _wait_for(self, size: int) -> None:
+        budget = self._budget
+
+        def take() -> bool:
+            return self._take(size, may_lead=True)
+
+        self._one_wait = self._one_wait or asyncio.Lock()
+        self.busy += 1
+        try:
+            # A list of tasks reads several replies at once. Without this lock, one read could make it the leader while
+            # another was stuck in line behind a reply that waits for the leader.
+            async with self._one_wait:
+                self._check_size(size, is_reply=True)
+                if not take():
+                    line = self if self.leads else next(iter(self._claim.shares), None)
+                    await budget.waiting.join(line, take)
+        finally:
+            self.busy -= 1
+            budget.wake()  # if this wait was cancelled, the one behind it may fit
+
+    def note_write(self, size: int) -> None:
+        """Call before each write to the caller. What is being written has stopped growing, so it stops leading."""
+        self._moved += size
+        if (budget := self._budget).leader is self:
+            budget.leader = None
+            budget.wake()
+
     def release(self, keep: int = 0) -> None:
-        """Give back all of the replies so far, but `keep` bytes."""
-        budget = self.budget
-        if (size := self.held - self.kept - keep) <= 0:
-            return
-        self.held -= size
-        if self._charged:
-            charged = min(size, self._charged)
-            self._charge(-charged)
-            size -= charged
-        budget.small -= size
-        if budget.line and (not self._charged or budget.used <= self.limit):
-            budget.line.pop(self, None)
+        """Give back everything but `kept`, and `keep` more bytes."""
+        held = self.kept + keep
+        if self.held <= UNCOUNTED_BYTES:
+            self.held = min(self.held, held)
+        elif held < self.held:
+            self._shrink_to(held)
 
     def give_back(self, size: int) -> None:
         self.release(max(self.held - self.kept - size, 0))
 
-    def close(self) -> None:
+    def keep_only(self, size: int) -> None:
+        """The reply is encoded and takes `size` bytes, so the request and the translation's memory are free."""
         self.kept = 0
-        self.release()
-        if self.budget.line:
-            self.budget.line.pop(self, None)
+        self.release(size)
+
+    def close(self) -> None:
+        self.keep_only(0)
+
+    def _shrink_to(self, held: int) -> None:
+        budget, counted = self._budget, max(held - UNCOUNTED_BYTES, 0)
+        # Only the leader may wait while it holds overflow. So what a stream keeps after a write, which is the start of
+        # its next event, moves to the gate.
+        overflow = max(counted - self._claim.amount, 0) if self.leads else 0
+        budget.overflow += overflow - self._overflow
+        self._claim.add(counted - overflow - self._claim.amount)
+        self.held, self._overflow = held, overflow
+        if not overflow:
+            if self.leads:
+                budget.leader = None
+            if held <= SMALL_BYTES:
+                budget.large.discard(self)
+                self._moved, self._idle_seconds = 0, 0
+        budget.wake()
+
+    def check_progress(self, seconds: float, *, abort: bool) -> None:
+        """Note that `seconds` have passed, and with `abort`, end a transfer that has stalled."""
+        # A call that holds only its request is waiting for its agent to work, which is no stall.
+        in_transfer = self._overflow or self.held - self.kept > SMALL_BYTES
+        if self.busy or not in_transfer or self._moved >= SMALL_BYTES:
+            self._moved, self._idle_seconds = 0, 0
+        else:
+            self._idle_seconds += seconds
+        if abort and self.on_stall and self._idle_seconds >= self.limits.stall_seconds:
+            self._idle_seconds = 0
+            self.on_stall()
 
     async def work(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""
         if self.held <= LARGE_BYTES:
             return function(*arguments)
-        return await asyncio.wrap_future(self.budget.worker.submit(_without_collector, function, *arguments))
+        self.busy += 1
+        try:
+            return await asyncio.wrap_future(self._budget.worker.submit(_without_collector, function, *arguments))
+        finally:
+            self.busy -= 1
 
 
 def _without_collector(function: Callable[..., T], *arguments: Any) -> T:

@@ -6,10 +6,10 @@ it only waits on slow agents. Few calls are at work at once, so open streams and
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from time import monotonic
 
+from gateway.bounds.fairness import Lines
 from gateway.protocol.errors import GatewayError, Problem
 
 # More calls than this in one pass of the loop begin the lines.
@@ -20,11 +20,11 @@ _GROUP = 16
 _PASSES_PER_GROUP = 32
 # While others wait, this many callers that have no line may start in each pass.
 _NEWCOMERS = 1
-# A refusal costs the loop too, and its caller may come straight back. So only one of the calls that have waited
-# this long is refused with each group, and all only after the longest wait.
-_PATIENCE_SECONDS = 2
+# A refusal costs the loop too, and its caller may come straight back. So each group refuses only one of the calls that
+# have waited for the long time. It refuses all that have waited for the longest time.
+_LONG_WAIT_SECONDS = 2
 _REFUSALS_PER_GROUP = 1
-_LONGEST_SECONDS = 8
+_LONGEST_WAIT_SECONDS = 8
 
 
 class Turns:
@@ -32,19 +32,34 @@ class Turns:
         self._started = 0  # in this pass
         self._passes = 0
         self._counting = False
-        self._lines: dict[Hashable, deque[tuple[asyncio.Future[None], float]]] = {}
+        self._admitted = self._refused = 0  # in this group
+        self._lines = Lines()
 
-    def wait(self, caller: Hashable) -> asyncio.Future[None] | None:
-        """None if the call may start now. The future fails with a 503 if the wait grows too long."""
+    def wait(self, caller: Hashable) -> Awaitable[None] | None:
+        """None if the call may start now. Otherwise await the result, which raises a 503 if the wait was too long."""
         if not self._counting:
             self._counting = True
             asyncio.get_running_loop().call_soon(self._next_pass)
         if self._started < (_NEWCOMERS if self._lines else _BURST) and caller not in self._lines:
             self._started += 1
             return None
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._lines.setdefault(caller, deque()).append((turn, monotonic()))
-        return turn
+        return self._wait_in_line(caller)
+
+    async def _wait_in_line(self, caller: Hashable) -> None:
+        arrived, too_late = monotonic(), False
+
+        def take_turn() -> bool:
+            nonlocal too_late
+            longest = _LONG_WAIT_SECONDS if self._refused < _REFUSALS_PER_GROUP else _LONGEST_WAIT_SECONDS
+            too_late = monotonic() - arrived > longest
+            self._refused += too_late
+            self._admitted += not too_late
+            return True
+
+        await self._lines.join(caller, take_turn)
+        if too_late:
+            message = "The gateway is overloaded. Try again shortly."
+            raise GatewayError(Problem.UNAVAILABLE, message, fault="overloaded", retry_after=2)
 
     def _next_pass(self) -> None:
         self._started, self._counting = 0, bool(self._lines)
@@ -55,19 +70,6 @@ class Turns:
                 self._start_group()
 
     def _start_group(self) -> None:
-        lines, now = self._lines, monotonic()
-        started = refused = 0
-        while lines and started < _GROUP and refused < _BURST:
-            line = lines.pop(caller := next(iter(lines)))
-            turn, arrived = line.popleft()
-            if line:
-                lines[caller] = line
-            if turn.done():
-                continue
-            if now - arrived > (_PATIENCE_SECONDS if refused < _REFUSALS_PER_GROUP else _LONGEST_SECONDS):
-                refused += 1
-                message = "The gateway is overloaded. Try again shortly."
-                turn.set_exception(GatewayError(Problem.UNAVAILABLE, message, fault="overloaded", retry_after=2))
-            else:
-                started += 1
-                turn.set_result(None)
+        self._admitted = self._refused = 0
+        while self._lines and self._admitted < _GROUP and self._refused < _BURST:
+            self._lines.serve_one()

@@ -80,6 +80,9 @@ class Limits(Section):
     read_seconds: Seconds = Field(default=30, description="Seconds that a caller may pause while it sends a body.")
     upload_seconds: Seconds = Field(default=300, description="Seconds for a caller to send a whole body.")
     write_seconds: Seconds = Field(default=60, description="Seconds that a caller may leave a reply unread.")
+    stall_seconds: Seconds = Field(
+        default=5, description="Seconds that a large transfer may stall while other calls need its memory."
+    )
     keepalive_seconds: Seconds = Field(default=15, description="Quiet seconds after which a stream gets a comment.")
     store_seconds: Seconds = Field(default=10, description="Seconds that a reply waits for the store to come back.")
 

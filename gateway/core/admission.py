@@ -1,7 +1,6 @@
 """Admitting a call: its limits and the records of every id that it names, in one round trip to the store."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Sequence
 
 from gateway.agents.limits import Slots
@@ -17,8 +16,8 @@ _NOTHING = Verdict(())
 def take_slots(slots: Slots, request: Request, access: Access, operation: Operation) -> None:
     """The caps on an agent's open calls, in this process."""
     if access.agent.limits.capped and operation is not Operation.CANCEL:
-        taken = slots.take(access.agent.name, access.agent.limits, access.principal)
-        request.lease.on_end.append(functools.partial(slots.give_back, taken))
+        slot = slots.take(access.agent.name, access.agent.limits, access.principal)
+        request.lease.on_end.append(slot.close)
 
 
 async def admit(

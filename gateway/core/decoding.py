@@ -15,7 +15,7 @@ _WEIGHED_BYTES = 1024
 async def read_body(request: Request) -> jsontext.Buffer:
     body = await request.inbound.read_body()
     if len(body) > _WEIGHED_BYTES:
-        await request.lease.memory.weigh(body, paid=False)
+        await request.lease.memory.grow_to_translate(body, wait_for_room=False)
     return body
 
 

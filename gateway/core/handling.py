@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from gateway.auth.principal import Principal
-from gateway.bounds.memory import Shares
+from gateway.bounds.fairness import Shares
 from gateway.config.agent import WILDCARD
 from gateway.core import cards
 from gateway.core.admission import admit, limits_of, spend, take_slots

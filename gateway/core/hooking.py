@@ -30,22 +30,24 @@ class Hooked:
         self._call = hooks.Call(access.agent_id, request.report.method, who.caller, who.client, who.claims, {})
 
     async def on_call(self, params: Json) -> Json:
-        self._call.params = await self._own_copy(params, paid=False)
+        self._call.params = await self._own_copy(params, wait_for_room=False)
         await run_hooks(self._steps.on_call, self._report, self._call)
         # The gateway goes on to write its own ids and secrets into what it sends, and `on_result` must not see those.
-        changed: Json = await self._own_copy(self._call.params, paid=False) if self._steps.on_call else params
+        changed: Json = await self._own_copy(self._call.params, wait_for_room=False) if self._steps.on_call else params
+        self._memory.kept = self._memory.held  # the copies are part of the request
         return changed
 
     async def on_result(self, result: Json) -> Json:
         if self._steps.on_result:
-            result = await self._own_copy(result, paid=True)
+            result = await self._own_copy(result, wait_for_room=True)
             await run_hooks(self._steps.on_result, self._report, self._call, result)
         return result
 
-    async def _own_copy(self, value: object, *, paid: bool) -> Any:
+    async def _own_copy(self, value: object, *, wait_for_room: bool) -> Any:
         """Plain Python values that share nothing with what the gateway holds."""
         memory = self._memory
         text = await memory.work(jsontext.write, value)
         if len(text) > LARGE_BYTES:
-            await memory.take(await memory.work(functools.partial(jsontext.weigh, opened=True), text), paid=paid)
+            size = await memory.work(functools.partial(jsontext.weigh, opened=True), text)
+            await memory.grow(size, wait_for_room=wait_for_room)
         return await memory.work(_decode, text)

@@ -1,15 +1,13 @@
 """Counting a protobuf message's memory before it is parsed: two bytes on the wire can become hundreds."""
 
 import contextlib
-from collections.abc import Callable
-from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
-from gateway.bounds.memory import Memory
-
-T = TypeVar("T")
+from gateway.bounds.memory import Reservation
+from gateway.protocol.dialects.shapes import Reading
+from gateway.transcoding.reading import to_json
 
 _WEIGHED_BYTES = 4096  # a smaller message cannot hold enough values to matter
 _FIELD_BYTES = 200  # a field as protobuf holds it, and then as Python does
@@ -19,17 +17,23 @@ _MAX_DEPTH = 101
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-async def within(memory: Memory, kind: type[Message], data: bytes, transcode: Callable[[], T], *, paid: bool) -> T:
-    """Run `transcode` on `data`, with the memory that it takes counted meanwhile."""
-    if len(data) <= _WEIGHED_BYTES:
-        return transcode()
-    await memory.take(len(data), paid=paid)
-    fields = await memory.work(count_fields, kind.DESCRIPTOR, data, memory.limit // _FIELD_BYTES)
-    weight = fields * _FIELD_BYTES + len(data) * (_COPIES - 1)
-    await memory.take(weight, paid=paid)
-    result = await memory.work(transcode)
-    memory.give_back(weight + len(data))
-    return result
+async def to_json_within(
+    memory: Reservation, kind: type[Message], data: bytes, reading: Reading, *, wait_for_room: bool
+) -> tuple[bytes, str]:
+    """Like `to_json`. `memory` must count `data` already, and afterwards counts the JSON text in its place."""
+    weight = 0
+    if len(data) > _WEIGHED_BYTES:
+        most = memory.limits.buffered_bytes // _FIELD_BYTES
+        weight = await memory.work(count_fields, kind.DESCRIPTOR, data, most) * _FIELD_BYTES + len(data) * (_COPIES - 1)
+        await memory.grow(weight, wait_for_room=wait_for_room)
+        text, tenant = await memory.work(to_json, kind, data, reading)
+    else:
+        text, tenant = to_json(kind, data, reading)
+    if (more := len(text) - len(data) - weight) > 0:
+        await memory.grow(more, wait_for_room=wait_for_room)
+    else:
+        memory.give_back(-more)
+    return text, tenant
 
 
 def count_fields(kind: Descriptor, data: bytes, most: int) -> int:

@@ -33,8 +33,7 @@ class HttpReply:
                 body += (chunk := await content.readany())
                 if len(body) > limit:
                     raise too_large(self._lease, event=False)
-                if not memory.take_small(len(chunk)):
-                    await memory.take(len(chunk), paid=True)
+                await memory.grow(len(chunk), wait_for_room=True)
         except BaseException as error:
             self._response.close()  # a body that is read to its end frees the connection by itself
             if isinstance(error, BROKEN):
@@ -59,8 +58,7 @@ class HttpReply:
             if patience and isinstance(error, TimeoutError):
                 raise
             raise transport_error(error) from None
-        if not memory.take_small(len(chunk)):
-            await memory.take(len(chunk), paid=True)
+        await memory.grow(len(chunk), wait_for_room=True)
         self._ended = not chunk
         events = parser.feed(chunk) if chunk else parser.close()
         self.unfinished = parser.held

@@ -342,7 +342,7 @@ class Link:
         try:
             if len(body) <= LARGE_BYTES:
                 return self._decode(exchange, body)
-            self.last_reply_bytes += await memory.weigh(body, paid=True)
+            self.last_reply_bytes += await memory.grow_to_translate(body, wait_for_room=True)
             return await memory.work(self._decode, exchange, body)
         finally:
             if self._guessing and self._answered:

@@ -24,7 +24,7 @@ async def test_a_modest_caller_does_not_wait_behind_a_flood():
 
 
 async def test_what_would_wait_too_long_is_refused_and_the_rest_still_start(monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(turns, "_LONG_WAIT_SECONDS", -1)
     line, started = Turns(), []
     outcomes = await asyncio.gather(*(start(line, "flood", started) for _ in range(400)), return_exceptions=True)
     refused = [it for it in outcomes if isinstance(it, GatewayError)]

@@ -59,7 +59,7 @@ async def test_a_reply_is_a_result_events_or_an_error(rig):
     assert [it["kind"] for it in await rig.call("alice", "a", send(stream=True))] == ["task", "status-update"]
     assert (await rig.call("bob", "a", rpc("GetTask", {"id": "t"}))).problem is Problem.TASK_NOT_FOUND
     assert (await rig.call("eve", "a", send())).problem is Problem.UNAUTHENTICATED
-    assert (len(rig.heard), rig.leases.open, rig.leases.held_by) == (2, set(), {})
+    assert (len(rig.heard), rig.leases.open, rig.leases.gate.held_by) == (2, set(), {})
 
 
 @pytest.mark.parametrize(("sent", "delivery", "retry_after"), [(False, "not_sent", 2), (True, "unknown", None)])

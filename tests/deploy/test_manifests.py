@@ -93,8 +93,8 @@ def default_bounds():
     return [
         at_rest,
         2 * limits.buffered_bytes,
-        memory.SMALL_POOL_BYTES,
-        limits.open_calls * per_call,
+        memory.limit_for_small_calls(limits) - limits.buffered_bytes,
+        limits.open_calls * (per_call + memory.UNCOUNTED_BYTES),
         leases.MAX_STALLED_READERS * leases.STALLED_READER_BYTES,
         verdicts.CACHE_BYTES,
         grants.CACHE_BYTES + discovery._CACHE_BYTES,
@@ -107,7 +107,7 @@ def test_all_default_bounds_together_fit_the_memory_limit(gateway):
 
 def test_the_manual_adds_up_the_default_bounds():
     listed = re.findall(r"\| (\d+) \|$", (ROOT / "docs/deploying.md").read_text(), re.MULTILINE)
-    assert [int(mib) * MIB for mib in listed] == default_bounds()
+    assert [int(mib) for mib in listed] == [round(it / MIB) for it in default_bounds()]
 
 
 def test_the_gateway_has_no_privileges(pod, gateway):

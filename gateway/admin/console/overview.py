@@ -48,7 +48,7 @@ async def document(core: Core, recent: Recent, open_calls: Iterable[Call], start
             for name, problem in core.agents.held_back.items()
         ],
         "agents": [
-            _agent(agent, verdicts[agent.name]) | {"limits": _limits(agent, used, core.slots.open[agent.name])}
+            _agent(agent, verdicts[agent.name]) | {"limits": _limits(agent, used, core.slots.open(agent.name))}
             async for agent in _in_turns(agents.values())
         ],
     }

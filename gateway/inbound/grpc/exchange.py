@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from gateway.bounds.leases import STALLED_READER, Lease
 from gateway.core.requests import Events, Reply, Request, Result
-from gateway.inbound.grpc.uploads import Uploads
 from gateway.inbound.http.site import Site
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope
@@ -20,13 +19,14 @@ from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import SENDS
 from gateway.transcoding import details, weighing
 from gateway.transcoding.methods import Signature
-from gateway.transcoding.reading import to_json
 from gateway.transcoding.writing import from_json
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 AGENT_KEY = "a2a-agent"
 _STALLED_UPLOAD = GatewayError(Problem.REQUEST_TIMEOUT, "The message came too slowly (`limits.upload_seconds`).")
+# Until its message names the agent, a call counts for its caller alone, who may have 80% of a bound.
+_SHARE_FACTOR = 4
 _MESSAGE_BYTES = 1000  # it goes twice into the trailers, once percent-encoded, and clients take 8 KiB of them
 
 
@@ -37,12 +37,11 @@ class Exchange:
         self,
         context: Context,
         site: Callable[[], Site],
-        uploads: Uploads,
         signature: Signature,
         envelope: Envelope,
         lease: Lease,
     ) -> None:
-        self._context, self._site, self._uploads = context, site, uploads
+        self._context, self._site = context, site
         self._signature, self._envelope, self._lease = signature, envelope, lease
         self.headers = {"X-Request-Id": lease.report.request_id}
         self._body = self._reply = b""
@@ -74,27 +73,26 @@ class Exchange:
     async def _receive(self, caller: Hashable) -> str:
         """Keep the message for `read_body`, and return its `tenant`."""
         lease, kind, limits = self._lease, self._signature.request, self._lease.limits
-        sending = self._envelope.operation in SENDS
+        lease.take_shares({("uploads", caller): _SHARE_FACTOR})
+        # Sends can be large and slow, so a caller's other calls, such as a cancellation, do not wait behind them.
+        sender = caller, self._envelope.operation in SENDS
         with lease.deadline(limits.upload_seconds, _STALLED_UPLOAD):
-            data = await self._uploads.read(caller, lease, self._context.read, sending=sending)
+            data = await lease.leases.intake.receive(self._context.read, lease.memory, sender, is_reply=False)
         # gRPC itself ends a call whose message is over the limit, and this sees no message.
-        if not isinstance(data, bytes) or len(data) > limits.body_bytes:
+        if data is None or len(data) > limits.body_bytes:
             message = f"The call needs one message of at most {limits.body_bytes} bytes (`limits.body_bytes`)."
             raise GatewayError(Problem.TOO_LARGE, message)
         reading = Reading(True, False, lease.report.lost)
         try:
-            body, tenant = await weighing.within(
-                lease.memory, kind, data, lambda: to_json(kind, data, reading), paid=False
-            )
+            self._body, tenant = await weighing.to_json_within(lease.memory, kind, data, reading, wait_for_room=False)
         except Unreadable as error:
             raise GatewayError(Problem.INVALID_REQUEST, f"The message {error}.") from None
-        if not lease.memory.take_small(len(body)):
-            await lease.memory.take(len(body), paid=False)
-        self._body = body
         return tenant
 
     async def respond(self, result: Result) -> None:
-        self._reply = await self._transcode(result.body)
+        self._reply, memory = await self._transcode(result.body), self._lease.memory
+        memory.keep_only(2 * len(self._reply))  # gRPC makes a copy
+        memory.note_write(len(self._reply))
 
     async def stream(self, events: Events) -> None:
         report = self._lease.report
@@ -121,6 +119,7 @@ class Exchange:
         try:
             with lease.deadline(lease.limits.write_seconds, STALLED_READER):
                 lease.writing = True
+                lease.memory.note_write(len(data))
                 if not self._begun:
                     self._begun = True
                     await self._context.send_initial_metadata(self._metadata())

@@ -12,7 +12,6 @@ from gateway.core.requests import Request
 from gateway.inbound.calls import Calls, serve
 from gateway.inbound.grpc.exchange import Context, Exchange
 from gateway.inbound.grpc.peers import address_of, headers_of
-from gateway.inbound.grpc.uploads import Uploads
 from gateway.inbound.http.site import Site
 from gateway.inbound.reports import begin_report
 from gateway.protocol.bindings.grpc import NAME, PATHS, GrpcEnvelope, Method, check_version
@@ -25,7 +24,6 @@ class Front(grpc.GenericRpcHandler):
 
     def __init__(self, site: Callable[[], Site], calls: Calls) -> None:
         self.site, self._calls = site, calls
-        self._uploads = Uploads()
         self._handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         for method, path in PATHS.items():
             # On the wire a request is a stream of one message. Served as that, it is read only when it is asked for.
@@ -44,7 +42,7 @@ class Front(grpc.GenericRpcHandler):
         if (seconds := context.time_remaining()) is not None:
             lease.caller_deadline = monotonic() + seconds
         bad_version = check_version(headers.get("a2a-version", "").strip(), method.dialect)
-        exchange = Exchange(context, self.site, self._uploads, signature, envelope := GrpcEnvelope(*method), lease)
+        exchange = Exchange(context, self.site, signature, envelope := GrpcEnvelope(*method), lease)
         request = Request(exchange, envelope, "", headers, lease, report, exchange.headers, bad_version)
         # gRPC cancels this task when the caller leaves. The call has its own task, so that the lease decides its end.
         call = asyncio.create_task(serve(request, exchange))

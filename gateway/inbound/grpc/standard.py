@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from gateway.bounds.intake import places
 from gateway.inbound.grpc.exchange import Context
 from gateway.inbound.grpc.peers import address_of, headers_of
-from gateway.inbound.grpc.uploads import turns_of
 from gateway.inbound.http.site import Site
 from gateway.protocol.bindings.grpc import SERVICES
 
@@ -78,7 +78,7 @@ class Standard:
     async def _read(self, context: Context, kind: type[Message]) -> Message | None:
         site = self._site()
         key = address_of(context, site, headers_of(context)), kind
-        turn = self._turns.setdefault(key, asyncio.Semaphore(turns_of(site.limits)))
+        turn = self._turns.setdefault(key, asyncio.Semaphore(places(site.limits)))
         try:
             async with asyncio.timeout(site.limits.read_seconds), turn:
                 data = await context.read()

@@ -63,8 +63,7 @@ class Connection:
                     body += (chunk := await content.readany())
                 if len(body) > limits.body_bytes:
                     raise _too_large(limits.body_bytes)
-                if not lease.memory.take_small(len(chunk)):
-                    await lease.memory.take(len(chunk), paid=False)
+                await lease.memory.grow(len(chunk), wait_for_room=False)
         except BaseException as error:
             _salvage_id(self._envelope, body)
             if isinstance(error, web.RequestPayloadError):
@@ -94,6 +93,7 @@ class Connection:
 
     async def respond(self, status: int, body: bytes, content_type: str) -> None:
         self.headers["Content-Type"] = content_type
+        self._lease.memory.keep_only(len(body))
         # Unlike a StreamResponse, a Response sends its headers and a small body in one write.
         small = len(body) <= _SLICE
         if not small:
@@ -154,7 +154,8 @@ class Connection:
         for start in range(0, len(data), _SLICE):
             with lease.deadline(lease.limits.write_seconds, STALLED_READER):
                 lease.writing = True
-                await self.http.writer.write(data[start : start + _SLICE])
+                lease.memory.note_write(len(piece := data[start : start + _SLICE]))
+                await self.http.writer.write(piece)
         lease.writing = False
 
     async def _end(self, response: web.StreamResponse) -> None:

@@ -20,7 +20,6 @@ from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.transcoding import details, weighing
 from gateway.transcoding.methods import SIGNATURES
-from gateway.transcoding.reading import to_json
 from gateway.transcoding.writing import from_json
 from gateway.upstream.errors import TOO_SLOW, Broken
 from gateway.upstream.grpc.channels import Channel, Server
@@ -88,8 +87,9 @@ class GrpcTransport:
         # A stream's deadline moves with each event, so only the caller's can be told in advance.
         deadline = lease.caller_deadline if streaming else min(lease.caller_deadline, lease.due + 1)
         seconds = None if deadline == math.inf else deadline - monotonic() + _DEADLINE_SLACK_SECONDS
-        method: Any = channel.grpc.unary_stream if streaming else channel.grpc.unary_unary
-        call = method(request.path)(data, metadata=metadata, timeout=seconds)
+        # On the wire a reply is a stream of one message. Called as that, it is read only when it is asked for.
+        method: Any = channel.grpc.unary_stream(request.path)
+        call = method(data, metadata=metadata, timeout=seconds)
         reply = GrpcReply(call, channel, signature.reply, lease, streaming=streaming)
         try:
             await reply.open(_OPENING_SECONDS if streaming and "Subscri" in request.path else None)
@@ -168,7 +168,7 @@ class GrpcReply:
 
     async def _read(self) -> bytes | None:
         try:
-            data = await (self._call.read() if self._streaming else self._call)
+            data = await (self._call.read() if self._streaming else self._read_reply())
         except grpc.aio.AioRpcError:
             self._release()
             if monotonic() >= self._lease.caller_deadline:
@@ -180,17 +180,26 @@ class GrpcReply:
             self._release()
         return data if isinstance(data, bytes) else None
 
+    async def _read_reply(self) -> bytes | None:
+        """The headers show that the agent has begun to answer. So no call takes a place while its agent works."""
+        call, lease = self._call, self._lease
+        await call.initial_metadata()
+        data = await lease.leases.intake.receive(call.read, lease.memory, lease.report.agent, is_reply=True)
+        if await call.code() is not Code.OK:
+            await call.read()  # raises the error that followed the message
+        return data
+
     async def _transcode(self, data: bytes) -> bytes:
         lease, kind = self._lease, self._kind
         if len(data) > (lease.limits.event_bytes if self._streaming else lease.limits.body_bytes):
             raise too_large(lease, event=self._streaming)
+        if self._streaming:  # nothing shows that an event is coming, so it cannot be counted before it is whole
+            await lease.memory.grow(len(data), wait_for_room=True)
         reading = Reading(False, False, lease.report.lost)
         try:
-            text, _ = await weighing.within(lease.memory, kind, data, lambda: to_json(kind, data, reading), paid=True)
+            text, _ = await weighing.to_json_within(lease.memory, kind, data, reading, wait_for_room=True)
         except Unreadable as error:
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, f"The agent's reply {error}.") from None
-        if not lease.memory.take_small(len(text)):
-            await lease.memory.take(len(text), paid=True)
         return text
 
     def _explain(self, error: grpc.aio.AioRpcError, *, opened: bool) -> tuple[int, bytes]:

@@ -1,0 +1,94 @@
+"""The bound on memory over gRPC, measured as the process's real memory."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from a2a.types import a2a_pb2
+from google.protobuf.json_format import ParseDict
+
+from tests.grpc_binding.peers import Door, send, task, until
+from tests.guarantees.stage import MIB, keyed, memory
+
+SEND = "/lf.a2a.v1.A2AService/SendMessage"
+CALLERS = [f"caller{it}" for it in range(60)]
+LARGE = "x" * 3_000_000
+LIMITS = {"body_bytes": "4MiB", "event_bytes": "4MiB", "buffered_bytes": "20MiB"}
+# Sixty messages that were taken in at once would need 172 MiB.
+MOST_GROWTH = 100 * MIB
+
+
+def open_door(folder, agent, **limits):
+    agents = {"a": agent.pinned(isolation=False, scopes=[])}
+    return Door(folder, {"auth": keyed(*CALLERS), "agents": agents, "default_agent": "a", "limits": LIMITS | limits})
+
+
+def key_of(caller):
+    return [("x-api-key", f"key-{caller}")]
+
+
+def test_large_replies_that_a_grpc_agent_sends_together_stay_within_the_bound(agent, tmp_path):
+    together = threading.Barrier(len(CALLERS), timeout=30)
+    reply = {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": LARGE}]}])}
+    data = ParseDict(reply, a2a_pb2.SendMessageResponse()).SerializeToString()
+
+    def call(caller):
+        status, _, text = door.http("/agents/a/message:send", send(), key_of(caller))
+        return status, LARGE in text
+
+    with open_door(tmp_path, agent) as door, ThreadPoolExecutor(len(CALLERS)) as callers:
+        assert call(CALLERS[0]) == (200, False)
+        before, agent.answer = memory(door), lambda _: (together.wait(), data)[1]
+        assert set(callers.map(call, CALLERS)) == {(200, True)}
+        assert memory(door, "VmHWM") - before < MOST_GROWTH
+
+
+def test_large_uploads_from_many_grpc_callers_stay_within_the_bound(agent, tmp_path):
+    data = ParseDict(send({"text": LARGE}), a2a_pb2.SendMessageRequest()).SerializeToString()
+    with open_door(tmp_path, agent) as door:
+        door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
+        before, upload = memory(door), door.channel.unary_unary(SEND)
+        calls = [upload.future(data, metadata=key_of(it), timeout=60) for it in CALLERS]
+        assert {it.code() for it in calls} - {grpc.StatusCode.UNAVAILABLE} == {grpc.StatusCode.OK}
+        assert memory(door, "VmHWM") - before < MOST_GROWTH
+
+
+def test_a_callers_grpc_uploads_do_not_enlarge_its_share(agent, tmp_path):
+    """An upload is counted before its message names the agent, and so before its shares are known."""
+    may_answer, message = threading.Event(), send({"text": "x" * 300_000})
+    data = ParseDict(message, a2a_pb2.SendMessageRequest()).SerializeToString()
+
+    def admitted_before_a_refusal():
+        calls, heard = [], len(agent.calls)
+        may_answer.clear()
+        while not (calls and calls[-1].done()):
+            calls.append(door.channel.unary_unary(SEND).future(data, metadata=key_of(CALLERS[0]), timeout=60))
+            until(lambda: calls[-1].done() or len(agent.calls) == heard + len(calls))
+        may_answer.set()
+        return sum(it.code() is grpc.StatusCode.OK for it in calls)
+
+    agent.answer = lambda _: (may_answer.wait(60), {"task": task()})[1]
+    with open_door(tmp_path, agent) as door:
+        first = admitted_before_a_refusal()
+        for _ in range(50):
+            door.call("SendMessage", message, x_api_key=f"key-{CALLERS[0]}")
+        assert 0 < admitted_before_a_refusal() <= first
+
+
+def test_stalled_grpc_uploads_make_way_for_other_callers(agent, tmp_path):
+    over = threading.Event()
+    with open_door(tmp_path, agent, stall_seconds=0.3) as door:
+        upload = door.channel.stream_unary(SEND)
+        stalled = [upload.future(iter(over.wait, True), metadata=key_of(it), timeout=60) for it in CALLERS[:5]]
+        until(lambda: door.call("SendMessage", send(), x_api_key="key-caller9") and any(it.done() for it in stalled))
+        assert "`limits.stall_seconds`" in next(it for it in stalled if it.done()).details()
+        over.set()
+
+
+def test_an_error_that_follows_a_replys_message_is_not_lost(agent, door):
+    def answer(call):
+        yield {"task": task()}
+        call.fail(grpc.StatusCode.UNAVAILABLE)
+
+    agent.answer = answer
+    assert door.refusal("SendMessage", send()).facts["delivery"] == "unknown"
