@@ -37,7 +37,7 @@ async def to_json_within(
 
 
 def count_fields(kind: Descriptor, data: bytes, most: int) -> int:
-    """The fields at every level, counted as far as `most` and one more. The parser judges what is malformed."""
+    """Count the fields at every level, stopping once there are more than `most`. The parser rejects malformed data."""
     count = position = 0
     levels = [(kind, len(data))]
     with contextlib.suppress(IndexError):

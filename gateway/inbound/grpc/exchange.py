@@ -27,11 +27,11 @@ AGENT_KEY = "a2a-agent"
 _STALLED_UPLOAD = GatewayError(Problem.REQUEST_TIMEOUT, "The message came too slowly (`limits.upload_seconds`).")
 # Until its message names the agent, a call counts for its caller alone, who may have 80% of a bound.
 _SHARE_FACTOR = 4
-_MESSAGE_BYTES = 1000  # it goes twice into the trailers, once percent-encoded, and clients take 8 KiB of them
+_MESSAGE_BYTES = 1000  # an error's message is in the trailers twice, and clients accept only 8 KiB of trailers
 
 
 class Exchange:
-    """`site` gives that of the configuration in force. `headers` are the reply's."""
+    """`site` returns the current configuration's site. `headers` are the reply's."""
 
     def __init__(
         self,
@@ -57,7 +57,10 @@ class Exchange:
         return body
 
     async def reply(self, request: Request) -> Reply:
-        """The message may name the agent, so it is read before the core's checks, but not for an unknown caller."""
+        """Authenticate, read the message, and then run the core.
+
+        The message is read early because it may name the agent.
+        """
         report = request.report
         principal = await self._site().core.authenticate(request)
         tenant = await self._receive(principal.owner if principal.caller else report.address)
@@ -78,7 +81,7 @@ class Exchange:
         sender = caller, self._envelope.operation in SENDS
         with lease.deadline(limits.upload_seconds, _STALLED_UPLOAD):
             data = await lease.leases.intake.receive(self._context.read, lease.memory, sender, is_reply=False)
-        # gRPC itself ends a call whose message is over the limit, and this sees no message.
+        # If the message is over the limit, gRPC ends the call itself, and the read returns no message.
         if data is None or len(data) > limits.body_bytes:
             message = f"The call needs one message of at most {limits.body_bytes} bytes (`limits.body_bytes`)."
             raise GatewayError(Problem.TOO_LARGE, message)
@@ -103,7 +106,7 @@ class Exchange:
                     report.first_event = report.first_event or monotonic() - report.started
                 for event in batch:
                     await self._write(await self._transcode(event))
-                event = b""  # the wait for the next may take hours
+                event = b""  # free the last event, since the next may be hours away
 
     async def _transcode(self, text: bytes) -> bytes:
         try:
@@ -136,7 +139,7 @@ class Exchange:
         status, body = self._envelope.error(error, report.request_id)
         told = jsontext.parse(body, 1000)
         code, message = grpc.StatusCode[told["status"]], told["message"].encode()
-        if len(message) > _MESSAGE_BYTES:  # its end says what became of a send
+        if len(message) > _MESSAGE_BYTES:  # cut the middle, because the end says whether a send was delivered
             message = message[: _MESSAGE_BYTES // 2] + b" ... " + message[-_MESSAGE_BYTES // 2 :]
         shown = message.decode(errors="ignore")
         wait = None if error.retry_after is None else max(1, math.ceil(error.retry_after))
@@ -148,10 +151,13 @@ class Exchange:
         self._refusal = code, shown
 
     async def finish(self) -> bytes:
-        """The whole reply, if there is one. Its headers go as trailers, as the SDKs send theirs: that is one write."""
+        """Return the reply of a call that does not stream.
+
+        Its headers go as trailers, as in the SDKs, to save a write.
+        """
         self._context.set_trailing_metadata([*self._trailers, *(() if self._begun else self._metadata())])
         lease = self._lease
-        # A caller that has stalled is not waited for again. gRPC still sends the status if it goes on.
+        # Do not wait again for a caller that has stalled. If it resumes reading, gRPC still sends it the status.
         lease.cancel_after(0 if lease.writing else lease.limits.write_seconds)
         lease.writing = True
         if self._refusal:  # a return would send an empty message before the status

@@ -1,4 +1,4 @@
-"""The gRPC listener's handlers, which make a call of each RPC."""
+"""The gRPC listener's handlers, which turn each RPC into a call."""
 
 import asyncio
 import functools
@@ -20,13 +20,13 @@ from gateway.transcoding.methods import SIGNATURES, Signature
 
 
 class Front(grpc.GenericRpcHandler):
-    """`site` gives that of the configuration in force."""
+    """`site` returns the current configuration's site."""
 
     def __init__(self, site: Callable[[], Site], calls: Calls) -> None:
         self.site, self._calls = site, calls
         self._handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         for method, path in PATHS.items():
-            # On the wire a request is a stream of one message. Served as that, it is read only when it is asked for.
+            # Each request is served as a stream of one message, so that gRPC reads it only when the gateway asks.
             streams = method.operation in STREAMS
             handler = grpc.stream_stream_rpc_method_handler if streams else grpc.stream_unary_rpc_method_handler
             self._handlers[path] = handler(functools.partial(self._handle, method, SIGNATURES[path]))

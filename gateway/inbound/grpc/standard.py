@@ -21,7 +21,7 @@ _MESSAGE_BYTES = 4096
 
 
 class Standard:
-    """`site` gives that of the configuration in force."""
+    """`site` returns the current configuration's site."""
 
     def __init__(self, site: Callable[[], Site]) -> None:
         self._site, self._streams = site, 0
@@ -64,7 +64,10 @@ class Standard:
 
     @contextlib.asynccontextmanager
     async def _counted(self, context: Context) -> AsyncIterator[None]:
-        """Apart from A2A's calls, whose room they must not take."""
+        """Bound the open streams of these services.
+
+        They have their own count, so that they cannot crowd out A2A calls.
+        """
         if self._streams >= self._site().limits.open_calls:
             await context.abort(
                 grpc.StatusCode.UNAVAILABLE, "The gateway has too many open calls (`limits.open_calls`)."
