@@ -33,7 +33,7 @@ _SENDABLE = re.compile(r"[!-~]+")
 
 class Authenticator:
     def __init__(self, config: Auth, http: Client, previous: "Authenticator | None" = None) -> None:
-        """`previous` is the one before a reload. Its keys carry over, and its verdicts if the rules are the same."""
+        """`previous` is from before a reload. Its keys are reused, and so is its cache if the rules are the same."""
         self._config = config
         self._api_keys = {key.sha256: key_principal(key) for key in config.api_keys}
         self._key_names = {key.name for key in config.api_keys}
@@ -60,7 +60,7 @@ class Authenticator:
         self.authorization_servers = list(dict.fromkeys(trusts[0].server for trusts in self._trusts.values()))
 
     async def authenticate(self, headers: CIMultiDictProxy[str]) -> Principal:
-        """Raises a 401, a 403 for `auth.deny`, or a 503 when only the unreachable issuer could tell.
+        """Raises a 401, a 403 for `auth.deny`, or a 503 if the issuer is needed and cannot be reached.
 
         A bearer token wins over `X-API-Key`.
         """
@@ -72,9 +72,10 @@ class Authenticator:
         return self._denied.check(principal)
 
     def confirm(self, principal: Principal) -> Principal:
-        """Judge again a caller that was admitted earlier, perhaps under another configuration.
+        """Check the caller of an open call against the current configuration and keys.
 
-        Returns what it is now, or raises what it would get now. Its token may have expired meanwhile.
+        Returns its current principal, or raises the refusal that a new call would get. Expiry is not checked, and
+        the token is not introspected again.
         """
         if self._config.anonymous:
             return replace(ANONYMOUS, token=principal.token)
@@ -95,9 +96,9 @@ class Authenticator:
         return self._denied.check(principal)
 
     def confirm_stored(self, principal: Principal) -> Principal:
-        """Raises a 403 if a caller that is known only by its stored names, as a webhook's is, has lost its access.
+        """Raises a 403 if a webhook's caller, of whom only the stored names are known, has lost its access.
 
-        Returns it with the scopes that it has now, where those are known: an API key's.
+        An API key's principal is returned with the key's current scopes. A token's scopes cannot be looked up.
         """
         if self._config.anonymous:
             return principal
@@ -106,7 +107,7 @@ class Authenticator:
             caller, client = names_in(principal.headers)
         issuers = [*self._sets_by_name, *([API_KEY_ISSUER] if caller in self._key_names else [])]
         issuer = next((name for name in issuers if owner_of(name, caller) == principal.owner), None)
-        # A name that its header shortened no longer gives its owner, so its issuer cannot be told.
+        # The owner's digest cannot be computed from a shortened name, so a missing match proves nothing there.
         if issuer is None and (principal.issuer or not is_shortened(principal.headers)):
             message, cause = "The caller may no longer use this gateway.", "the caller's API key or issuer was removed"
             raise Refusal(Problem.FORBIDDEN, message, "auth", cause)
@@ -233,7 +234,7 @@ def _fetcher(entry: Issuer, http: Client, setting: str) -> Fetcher:
 
 
 def _rules(config: Auth) -> list[dict[str, Any]]:
-    """All that a verdict depends on. A rotated `token` or CA changes only how the issuer is reached."""
+    """The settings that cached tokens depend on. `tls`, `proxy_url` and `token` only say how to reach the issuer."""
     return [entry.model_dump(exclude={"tls", "proxy_url", "token"}) for entry in config.issuers]
 
 

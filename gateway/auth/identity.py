@@ -1,4 +1,4 @@
-"""How a caller is named to the store and to upstreams. Two callers never share a name, however it is shortened."""
+"""How a caller is named to the store and to upstreams. Two long names stay different when they are shortened."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ _AS_IS = string.punctuation.replace("%", "")
 
 
 def owner_of(issuer: str, subject: str) -> bytes:
-    """The digest in stored records. Changing this encoding would part every caller from its tasks."""
+    """The digest in stored records. If this encoding changed, every caller would lose its tasks."""
     return _digest(issuer, subject)
 
 

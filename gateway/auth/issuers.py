@@ -26,7 +26,7 @@ _NOT_FOR_ACCESS = {
     "typ": ("ID", "Refresh", "Offline", "Logout"),
     "token_type": ("refresh_token",),
 }
-# RFC 7662's members, without `sub` and `username`. An answer with no others is about a client's own token.
+# RFC 7662's members, without `sub` and `username`. An answer with only these names no user, so the client calls.
 _USERLESS = frozenset({"active", "scope", "client_id", "token_type", "exp", "iat", "nbf", "aud", "iss", "jti"})
 
 
@@ -108,7 +108,7 @@ class Trust:
             )
 
     def _check_tenant(self, claims: Claims, key: Key) -> None:
-        """Tenants share Entra's key sets, in which a key may be marked as one tenant's alone."""
+        """Entra's tenants share key sets, so the token's tenant is checked, and the key's `issuer` if it has one."""
         key_issuer = str(key.jwk.get("issuer", self.issuer)).replace("{tenantid}", self.tenant)
         if claims.get("tid") != self.tenant or key_issuer not in (self.issuer, self.server):
             raise invalid_token(

@@ -1,8 +1,8 @@
 """An issuer's signing keys.
 
 They come only from the configured issuer, never from a URL or key that a token names. A failed fetch leaves the last
-good keys in use, for up to a day. A token with an unknown key waits for a fetch that begins after it arrived, and such
-fetches are spaced: so a rotated key never gets a 401, and junk cannot hammer the issuer.
+good keys in use, for up to a day. A token with an unknown key waits for a fetch that begins after it arrived, so a
+newly published key works at once. Those fetches are `SPACING_SECONDS` apart, so made-up tokens cannot flood the issuer.
 """
 
 import asyncio
@@ -66,7 +66,7 @@ class Route:
 
 @dataclass(slots=True)
 class Key:
-    """`trusted_until` moves on while the issuer publishes the key, and drops to 0 when it stops. Verdicts watch it."""
+    """Each fetch that lists the key extends `trusted_until`. Any other sets it to 0, which ends its cached tokens."""
 
     jwk: dict[str, Any]
     public: Any
@@ -106,7 +106,7 @@ class KeySet:
         await self._flights.join(None, lambda: self._fetch(route))
 
     async def signer(self, token: Jwt, route: Route) -> Key:
-        """The key that signed `token`. Raises a 401, or a 503 if only the unreachable issuer could tell."""
+        """The key that signed `token`. Raises a 401, or a 503 if the key is unknown and cannot be fetched."""
         arrived = time.monotonic()
         while True:
             now = time.time()
@@ -125,7 +125,7 @@ class KeySet:
                 raise undecided(self.problem.cause, self.problem.remedy, SPACING_SECONDS)
             if self._began >= arrived:
                 raise unpublished_key(token.key_id)
-            # Bounded, so that junk cannot use up the gateway's open calls. The pending fetch will bring a rotated key.
+            # Made-up tokens must not use up the gateway's open calls. A valid one will work when it is retried.
             if self._keys and self._waiting >= MAX_WAITING:
                 raise undecided(f"{MAX_WAITING} tokens with unknown keys are waiting already", "", SPACING_SECONDS)
             self._waiting += 1
@@ -136,7 +136,7 @@ class KeySet:
 
     async def _fetch_on_demand(self, route: Route) -> None:
         await asyncio.sleep(max(0, self._demanded + SPACING_SECONDS - time.monotonic()))
-        # The first load is no sign of junk, and must not delay a rotation that follows it.
+        # The first load does not count toward the spacing, so a key that is rotated right after it is fetched at once.
         if self._keys:
             self._demanded = time.monotonic()
         await self._fetch(route)
@@ -180,7 +180,7 @@ class KeySet:
             raise FetchError(f"{url} has no https `jwks_uri`", "set `jwks_url`") from None
 
     def _replace(self, fetched: list[Key]) -> None:
-        """A key that is still published stays the same object, so the verdicts that rest on it stand."""
+        """A key that is still published stays the same object, so the cached tokens that it signed stay valid."""
         keys = [next((held for held in self._keys if held.jwk == key.jwk), key) for key in fetched]
         for key in self._keys:
             key.trusted_until = 0
@@ -195,7 +195,7 @@ def unpublished_key(key_id: str | None) -> Refusal:
 
 
 def _read_key(jwk: Any) -> Key | None:
-    """None for all but a public signing key. One whose private half (`d`) is published proves nothing."""
+    """None unless `jwk` is a public signing key. If its private part (`d`) is published, anyone could sign with it."""
     try:
         if jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]) or "d" in jwk:
             return None

@@ -10,7 +10,7 @@ from gateway.config.auth import API_KEY_ISSUER
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.operations import SENDS, Operation
 
-# A scope guards a capability, by whichever method: each of these also does what another method does.
+# Each method here also reveals what the one after it returns, so it needs that method's scopes too.
 _INCLUDES = {
     Operation.LIST_TASKS: Operation.GET_TASK,
     Operation.SUBSCRIBE: Operation.GET_TASK,

@@ -9,11 +9,11 @@ from jwt.utils import base64url_decode
 
 # A frozen dataclass takes ten times as long to build. `array_like` keeps the field names out of the verdict cache.
 class Principal(msgspec.Struct, frozen=True, array_like=True):
-    """`owner` and `client_key` are the 8-byte digests under which limits and records know the caller and its client.
+    """`owner` and `client_key` are the 8-byte digests that identify the caller and its client in limits and records.
 
-    `issuer` is the token's `iss`, `api_key`, or empty for an anonymous caller. `token` is the bearer token that the
-    caller showed; an API key is never kept. `headers` tell the upstream who is calling, and are safe to send as they
-    are. `basis` is what admitted the caller, so that it can be judged again: an API key's hash, or a `Trust` and a key.
+    `issuer` is the token's `iss`, `api_key`, or empty for an anonymous caller. `token` is the caller's bearer token;
+    an API key is never kept. `headers` tell the upstream who is calling, and need no further escaping. `basis` lets an
+    open call be checked again after a reload. It is an API key's hash, or a `Trust` and the token's signing key.
     """
 
     caller: str

@@ -1,4 +1,4 @@
-"""How a caller is refused. The message is the caller's and never quotes its token; the cause is the operator's."""
+"""How a caller is refused. The message goes to the caller and never quotes its token. The cause goes to the log."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from gateway.protocol.errors import Fault, GatewayError, Problem
 
 
 class Refusal(GatewayError):
-    """A 401 or 403 that repeats its message in the challenge. `rule` is the key that decided, or `token`."""
+    """A 401 or 403 that repeats its message in the challenge. `rule` is the setting that decided, or `token`."""
 
     def __init__(
         self, problem: Problem, message: str, rule: str, cause: str, fault: Fault = "", scope: str = ""

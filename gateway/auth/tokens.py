@@ -1,4 +1,4 @@
-"""A token's claims, and a JWT's envelope. Nothing in a JWT is believed until a key of its issuer has verified it."""
+"""Parsing a JWT, and reading claims. Parsing does not verify the signature; `jwks.py` does that."""
 
 import math
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Jwt:
 
 
 def parse_jwt(text: str) -> Jwt | None:
-    """None for a token of another form. Raises a 401 for one that no published key could verify."""
+    """None if `text` is not a JWT. Raises a 401 if its algorithm is not an asymmetric one."""
     try:
         parts = jwt.decode_complete(text, options={"verify_signature": False})
     except (jwt.PyJWTError, UnicodeError):
@@ -63,7 +63,7 @@ def valid_until(claims: Claims, now: float) -> float:
 
 
 def find_claim(claims: Any, path: str) -> Any:
-    """The claim called `path`, or else the one that its dots lead to. A step's own name may hold dots."""
+    """The claim named `path`, or else the nested one that its dots lead to. A claim's name may itself contain dots."""
     if not isinstance(claims, dict):
         return None
     if path in claims:
@@ -76,7 +76,7 @@ def find_claim(claims: Any, path: str) -> Any:
 
 
 def values(claim: Any) -> list[Any]:
-    """What a claim holds, be it one value or an array."""
+    """A claim's values as a list, whether it is one value or an array."""
     return claim if isinstance(claim, list) else [claim]
 
 
@@ -85,7 +85,7 @@ def strings(claim: Any) -> list[str]:
 
 
 def is_text(claim: Any) -> bool:
-    """A lone surrogate is valid JSON, but no log or header can hold it."""
+    """False for a string with a lone surrogate, which is valid JSON but cannot go into a log or header."""
     return isinstance(claim, str) and claim.encode(errors="replace").decode() == claim
 
 

@@ -35,7 +35,7 @@ _CALLER_SECRETS = frozenset({"authorization", "proxy-authorization", "cookie", "
 
 
 def _shared(section: type[Section]) -> Callable[[], Any]:
-    """One empty section for all agents: the collector's pauses grow with the number of objects."""
+    """All agents share one default section, because garbage collection pauses grow with the number of objects."""
     return functools.cache(lambda: section())
 
 

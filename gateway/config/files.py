@@ -1,4 +1,4 @@
-"""One YAML file of a configuration, and the problems that are told with its name and a line."""
+"""One YAML file of a configuration, and how a problem is reported with its file and line."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:
-    """By file and line. A key keeps its first problem, which explains any others."""
+    """Sorted by file and line. Only a key's first problem is kept, since the others usually follow from it."""
     first: dict[tuple[Path, int, str], Problem] = {}
     for problem in problems:
         first.setdefault(problem[:3], problem)
@@ -45,7 +45,7 @@ def unreadable(path: Path, error: OSError | ValueError) -> Problem:
 
 
 class YamlFile:
-    """Raises `ConfigError` unless `path` holds YAML. `root` is the key of the whole configuration that it fills."""
+    """Raises `ConfigError` unless `path` holds YAML. `root` is where its content goes in the configuration."""
 
     def __init__(self, path: Path, root: Location, environment: Mapping[str, str], source: Source) -> None:
         self.path, self._root = path, root
@@ -75,7 +75,7 @@ class YamlFile:
         self.warnings = [self.problem(*it) for it in document.ignored]
 
     def findings(self, agent: str | None) -> list[Problem]:
-        """What was wrong as it was read: in one agent's entry, or for None in the rest."""
+        """The problems found while parsing one agent's entry or, for None, everything outside the agents."""
         return self._findings.get(agent, [])
 
     def has(self, location: Location) -> bool:

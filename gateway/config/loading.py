@@ -1,7 +1,7 @@
 """From files to a `Config`, and to every problem in them. Nothing here uses the network or echoes a value.
 
 A problem in one agent's entry, or in one file of `agents_dir`, holds back only those agents: they keep the entry of
-the last load, or are absent. Each agent is validated apart, and only when it changed, so no step is a long one.
+the last load, or are absent. Each agent is validated apart, and only when it changed, which keeps a reload quick.
 """
 
 import os
@@ -176,7 +176,7 @@ class _Load:
         self._held[f"{path.parent.name}/{path.name}"] += problems
 
     def _owner(self, name: str, files: list[YamlFile]) -> YamlFile | None:
-        """An id stays with the file that had it. Among newcomers the main file wins, and otherwise none does."""
+        """An id stays with the file that had it. A new id in several files goes to the main file, or else to none."""
         last = self._last_entries.get(name)
         paths = [file.path for file in files]
         if last and (last.path in paths or last.path in self._unread):
@@ -240,7 +240,7 @@ class _Load:
                     self._entries[name] = last
 
     def _guard_wildcard(self) -> None:
-        """`"*"` does not begin to serve while it might reach an absent agent's upstream, under other rules."""
+        """Holds back a new `"*"` that could reach a held-back agent's upstream, and so bypass that agent's rules."""
         wildcard = self._entries.get(WILDCARD)
         if wildcard and WILDCARD not in self._last_entries:
             known = {entry.path for entry in self._last_entries.values()}

@@ -15,7 +15,7 @@ def _day(text: str) -> datetime.date:
         raise ValueError("write a day as year-month-day, such as 2027-06-30") from None
 
 
-# Unlike `Url` it may have a fragment, and it has nothing that would end the `<…>` of a `Link` header.
+# This URL goes between `<` and `>` in a `Link` header, so it may not contain them. It may have a fragment.
 Link = Annotated[str, matching(r"https?://[!#-;=?-~]+", "write a full URL in ASCII without spaces, quotes or <>")]
 ClassPath = Annotated[
     str, matching(r"\w+(\.\w+)*:\w+(\.\w+)*", "write a module and a class, such as acme.guards:Redact")

@@ -64,7 +64,7 @@ class Redis(Section):
 
     @property
     def place(self) -> Self:
-        """These settings without the credentials: what only a restart can change."""
+        """These settings without the passwords. Changing any of what is left needs a restart."""
         parts = self._parts
         query = urlencode([pair for pair in parse_qsl(parts["query"]) if pair[0] not in ("username", "password")])
         url = SecretStr(f"{parts['scheme']}{parts['address']}?{query}")

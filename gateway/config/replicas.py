@@ -15,7 +15,7 @@ class WeightedOrigin(Section):
 
 
 def weights_of(entries: list[str | WeightedOrigin]) -> dict[str, float]:
-    """By origin. One that is listed twice gets both shares."""
+    """The weight of each origin. An origin that is listed twice gets the sum of its weights."""
     weights: dict[str, float] = {}
     for entry in entries:
         origin, weight = (entry, 1) if isinstance(entry, str) else (entry.origin, entry.weight)

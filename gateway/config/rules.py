@@ -61,7 +61,7 @@ def agent_faults(name: str, agent: dict[str, Any], auth: dict[str, Any], *, extr
         if "/.well-known/agent" in url:
             yield (*here, "url"), "is the card's address; write the agent's endpoint here, and this under `card.url`"
     for key, value in section(agent.get("allow")).items():
-        if value is None:  # which is what a template makes of an emptied list
+        if value is None:  # a template may render an empty list as null
             yield (*here, "allow", key), "has no value; write [] to admit nobody, or remove the key to admit all"
     if str(auth.get("anonymous")).lower() in _TRUE:
         for key in filter(agent.get, _ONLY_WITH_CALLERS):
@@ -118,7 +118,7 @@ def _anonymous_faults(agent: Agent) -> Iterator[Fault]:
 
 
 def _access_faults(agent: Agent, auth: Auth) -> Iterator[Fault]:
-    """An agent's `audience` need not be an issuer's: a token may have several, and so meet both."""
+    """An agent's `audience` is not compared with the issuers', because a token can have several audiences."""
     allowed = agent.allow.issuers
     for index, written in enumerate(allowed or []):
         # A tenant is also matched by its issuer URLs.

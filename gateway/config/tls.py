@@ -1,4 +1,4 @@
-"""TLS settings, ours and an upstream's. Each is proved by building its context, so a bad file fails validation."""
+"""TLS settings for listeners and upstreams. Validation builds the SSL context, so it finds a bad file."""
 
 import ssl
 from functools import cached_property

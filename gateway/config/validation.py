@@ -1,4 +1,4 @@
-"""From plain values to a model, or to what is wrong with them in words that say what to write. No value is echoed."""
+"""Validates plain values against a model. Each error says what to write instead, and never quotes a value."""
 
 import copy
 import difflib

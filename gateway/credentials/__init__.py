@@ -1,4 +1,4 @@
-"""What an upstream is shown.
+"""The credentials that the gateway sends to upstreams.
 
 Each kind that needs a library is imported when it is first built, so the interface can be used without any of them.
 """

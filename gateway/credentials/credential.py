@@ -7,7 +7,7 @@ from gateway.protocol.errors import GatewayError, Problem
 
 
 class Credential(ABC):
-    """`personal` says that the upstream judges the caller's own identity, and not the gateway's."""
+    """`personal` means that the credential stands for the caller, and not for the gateway."""
 
     personal = False
     signs = False  # each request must pass through `sign`
@@ -21,13 +21,13 @@ class Credential(ABC):
         return {}
 
     def forget(self, token: str) -> None:  # noqa: B027
-        """The upstream answered 401 to what `headers(token)` gave."""
+        """Drop what is cached for `token`, because the upstream answered 401 to it."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Start to fetch, in the background, what the first call would wait for."""
+        """Start fetching in the background, so that the first call need not wait."""
 
     def retire(self) -> None:  # noqa: B027
-        """No configured agent has this credential any more, so it fetches nothing further on its own."""
+        """Stop fetching in the background. Called when no agent uses this credential any more."""
 
     async def check(self) -> None:  # noqa: B027
         """Raises a `GatewayError` with the cause and the remedy. Sends nothing to the upstream."""

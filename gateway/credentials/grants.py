@@ -1,8 +1,8 @@
-"""What an issuer has granted, cached and renewed ahead of its expiry.
+"""A cache of the tokens and keys that issuers grant, which renews them before they expire.
 
-A traded token is filed under the SHA-256 of the whole token that it was traded for, so it cannot reach another user,
-and it is used only while both are valid. Concurrent calls share one request, and a refusal is remembered briefly, so
-neither load nor a failing upstream can hammer the issuer.
+A traded token is cached under the SHA-256 of the caller's token, so it cannot reach another user. It is used only while
+both tokens are valid. Concurrent calls share one request, and a refusal is cached briefly, so neither load nor a
+failing upstream can flood the issuer.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ MAX_REMEMBERED = 10_000
 _OVERHEAD_BYTES = 900  # of an entry in the cache
 # For a token that does not say how long it lasts.
 DEFAULT_SECONDS = 300.0
-# A token is given up this early, so that it does not expire on its way.
+# A token is dropped this long before it expires, so that it is still valid when it reaches the upstream.
 MARGIN_SECONDS = 30.0
 RENEW_AT = 0.75
 # An upstream that refuses every token gets a new one at most this often.
@@ -43,7 +43,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Issued(Generic[T]):
-    """`seconds` is the value's life from when it was asked for; `caller_expires` is the traded token's `exp`."""
+    """`seconds` is the value's lifetime, counted from the request. `caller_expires` is the caller's token's `exp`."""
 
     value: T = field(repr=False)
     seconds: float

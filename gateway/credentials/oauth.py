@@ -37,7 +37,7 @@ class OAuthToken(GrantedCredential[str]):
         return await self._post(self._form(token), token)
 
     async def check(self) -> None:
-        """Prove what needs no user: that the endpoint answers, and knows the client by its secret."""
+        """Check what can be checked without a user: that the endpoint answers, and accepts the client's secret."""
         config = self._config
         if isinstance(config, OnBehalfOf):
             # Any application may get a token for itself from Entra ID.

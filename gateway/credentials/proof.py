@@ -27,7 +27,7 @@ _KEYCLOAK_PATH = "/protocol/openid-connect/token"
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Proof:
-    """`secret` is what a log must not repeat, should the endpoint quote it."""
+    """`secret` is removed from the endpoint's error text before that is logged."""
 
     secret: str
     form: dict[str, str]
@@ -72,7 +72,7 @@ def _sign(config: OAuthClient, files: Certificate) -> str:
         "nbf": now,
         "exp": now + _ASSERTION_SECONDS,
     }
-    # A `kid` that the issuer does not know is refused, so one is made up only where its derivation is known.
+    # Issuers refuse an unknown `kid`. So one is derived only for Entra ID and Keycloak, whose rules are known.
     path = urlsplit(config.token_url).path
     derived = thumbprint if ENTRA_TOKEN_PATH.fullmatch(path) else key_digest if path.endswith(_KEYCLOAK_PATH) else None
     named = {"kid": key_id} if (key_id := files.key_id or derived) else {}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 ENTRA_TOKEN_PATH = re.compile(r"/([^/]+)/oauth2(/v2\.0)?/token")
 RETRY_SECONDS = 2
 MAX_RETRY_SECONDS = 300
-# In base64 this fills one parameter of a challenge.
+# In base64 this is 4 KiB, which still fits in a `WWW-Authenticate` header.
 _MAX_CLAIMS_BYTES = 3072
 # Entra ID's AADSTS numbers.
 _NO_CONSENT = 65001
@@ -33,7 +33,7 @@ _REMEDIES = {
     "invalid_target": "check `audience` and `resource`",
     "invalid_resource": "check `scope` and `resource`",
 }
-# Keycloak gives its own set-up the codes that RFC 8693 keeps for a bad user token. Only the description differs.
+# Keycloak reports a wrong client setup with the same codes as a bad user token. Only the description differs.
 _KEYCLOAK_REMEDIES = {
     "exchange is not enabled": "switch on Standard Token Exchange for the gateway's client",
     "not allowed to exchange": "permit the gateway's client to exchange tokens for this audience",
@@ -128,7 +128,7 @@ def without_secrets(words: str, secrets: Iterable[str] = ()) -> str:
     """An issuer's own words, as one short line for the log."""
     for secret in filter(None, secrets):
         words = words.replace(secret, "[hidden]")
-    # A token that is quoted in part, or encoded, is still a long run of these characters. A password in a URL is short.
+    # The first pattern finds a token that is encoded or quoted in part. The second finds a URL's user and password.
     return " ".join(re.sub(r"[\w+=%~-]{40,}|(?<=://)[^\s/]+(?=@)", "[hidden]", words).split())[:400]
 
 

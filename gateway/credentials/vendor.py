@@ -26,7 +26,7 @@ class VendorCredential(GrantedCredential[T]):
         await self._request("")
 
     async def _request(self, token: str) -> Issued[T]:
-        """A thread cannot be cancelled, so a later request joins the one that hangs, and starts no other."""
+        """A thread cannot be cancelled. If one hangs, later requests wait for it, so that threads do not pile up."""
         try:
             async with asyncio.timeout(LOAD_SECONDS):
                 return await self._loads.join(None, lambda: asyncio.to_thread(self._load))

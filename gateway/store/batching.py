@@ -1,7 +1,7 @@
 """What both stores do around a batch: queue the calls, bound the batch, and answer them when records are out of reach.
 
 One worker task takes whatever has queued since its last batch. No call has a task or a timer of its own, and a call
-whose awaiter was cancelled still runs, so it cannot disturb the others.
+still runs if its caller was cancelled, so a cancellation cannot disturb the rest of a batch.
 """
 
 import asyncio
@@ -133,7 +133,7 @@ class BatchingStore(Store):
             self._remembered, self._remembered_until = set(), now + _REMEMBER_SECONDS
         if (key := hash((owner, caller.listing))) not in self._remembered and not self._outage:
             self._remembered.add(key)
-            # A day more, for the records that are used after midnight and before the next write.
+            # One day more, since the caller's records may be renewed after midnight, before this is written again.
             written = self.admit(owner, (), [formats.caller_reference(owner, caller, claim=True)], keep_days + 1)
 
             def retry_at_the_next_call(write: asyncio.Future[Verdict]) -> None:
@@ -163,7 +163,7 @@ class BatchingStore(Store):
             self._abandon(batch, _CLOSED)
 
     async def _take_batch(self) -> list[QueuedCall]:
-        """Under load, calls that are a turn or two of the loop behind may join. A call that comes alone never waits."""
+        """Under load, wait a few turns of the event loop so that more calls join. A single call never waits."""
         calls, batch, size = self._calls, [], 0
         quiet = 0
         for _ in range(_MOST_TURNS if self._crowded or len(calls) > 1 else 0):
@@ -202,7 +202,7 @@ class BatchingStore(Store):
                 call.answer.set_result(self._windows.spend(call.limits) or Verdict(()))
 
     def _abandon(self, batch: Iterable[QueuedCall], down: StoreDown) -> None:
-        """Those queued behind a failed batch share its fate, or each batch would wait out the failure in turn."""
+        """Also fails the calls queued behind the batch. Otherwise each later batch would wait for its own timeout."""
         self._answer_locally([*batch, *self._calls], down)
         self._calls.clear()
 

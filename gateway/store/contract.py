@@ -29,7 +29,7 @@ class Risk(NamedTuple):
 
 
 class Limit(Struct, frozen=True, gc=False):
-    """At most `bound` calls in a window. All but `bound` names the count, so a changed bound keeps what was spent.
+    """At most `bound` calls in a window. `bound` is not part of the counter's key, so changing it keeps the count.
 
     `subject` is empty for the agent's own limit, the owner for a caller's, and any other bytes for a client's.
     A minute slides. A day or a month is a quota: it follows the UTC calendar and outlives the process.
@@ -82,7 +82,7 @@ class Verdict(Struct, gc=False):
 
 
 class Caller(Struct, frozen=True, gc=False, order=True):
-    """Who stands behind an owner's digest, and the name of one of its task lists."""
+    """The issuer and name that an owner's digest was made from, and the name of one of its task lists."""
 
     issuer: str
     name: str
@@ -122,7 +122,7 @@ class Store(ABC):
 
     @abstractmethod
     async def open(self) -> None:
-        """Get ready. Raises `StoreDown` if it never could (an unwritable folder); a Redis that is down is no error."""
+        """Get ready. Raises `StoreDown` for a lasting fault such as an unwritable folder, but not if Redis is down."""
 
     def reconfigure(self, config: Config) -> None:  # noqa: B027
         """Use the configuration's passwords from the next connection on. Nothing else changes without a restart."""
@@ -158,11 +158,11 @@ class Store(ABC):
 
     @abstractmethod
     def remember(self, owner: bytes, caller: Caller, keep_days: int) -> None:
-        """Note for the operator's commands what digests hide. Writes now and then, in the background; never raises."""
+        """Store the caller's name for the operator's commands. Writes rarely, in the background; never raises."""
 
     @abstractmethod
     async def refund(self, limits: Sequence[Limit], verdict: Verdict) -> None:
-        """Give back what an admitted call took from its quotas. While the store is down, the call stays counted."""
+        """Give back what an admitted call took from its quotas. Redis retries after an outage; SQLite does not."""
 
     @abstractmethod
     async def used(self, limits: Sequence[Limit]) -> list[int]:
@@ -200,22 +200,22 @@ class Store(ABC):
 
     @abstractmethod
     async def delete_names(self, owner: bytes) -> None:
-        """Delete those records, which alone hold text. This walks the store."""
+        """Delete the owner's "name" records, the only kind that holds text. This walks the store."""
 
     @abstractmethod
     async def reassign(self, owner: bytes, heir: bytes, references: Sequence[Reference] | None) -> int:
-        """Give those of these records that are `owner`'s to `heir`, or delete them if that is empty. Says how many.
+        """Give `owner`'s records among `references` to `heir`, or delete them if `heir` is empty. Returns the count.
 
-        None means all of the owner's, and walks the store. Task lists do not follow by themselves.
+        None means all of the owner's records, and walks the store. Task lists are moved separately, by `move_tasks`.
         """
 
     @abstractmethod
     async def move_tasks(self, owner: bytes, heir: bytes, listing: str, ids: Collection[str] | None) -> int:
-        """Move these tasks, or with None all, from the owner's list to that of `heir`, if any. Says how many."""
+        """Move these tasks (None: all) to the list of `heir`, or unlist them if that is empty. Returns the count."""
 
     @abstractmethod
     async def inspect(self) -> list[Risk]:
-        """Changes nothing."""
+        """The settings of the store that could lose records. It only reads."""
 
 
 OTHER_CLIENTS: Final = "(other clients)"

@@ -1,4 +1,4 @@
-"""Copying SQLite's live rows into Redis. What Redis already has stands, so a copy can be repeated or resumed."""
+"""Copying SQLite's live rows into Redis. Redis's own records are kept, so a copy can be repeated or resumed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence

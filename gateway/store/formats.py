@@ -25,7 +25,7 @@ NAME_CHARACTERS: Final = 128
 # How the notes that the store itself writes begin.
 BLOB_NOTE: Final = "blob:"
 CALLER_NOTE: Final = "caller:"
-# The owner of what forgotten callers left at the agents. Without an owner, another caller could claim it.
+# The ids of forgotten callers get this owner, so that no other caller can claim them.
 FORGOTTEN: Final = b"(nobody)"
 
 _POSITION: Final = struct.Struct(">QI")
@@ -114,7 +114,7 @@ def decode_cursor(cursor: str, owner: bytes, listing: str, context: str) -> Posi
 
 
 def storable(key: UsageKey) -> UsageKey:
-    """Names come from tokens: cut them, and spell out what UTF-8 cannot hold."""
+    """Names come from tokens, so they are truncated, and characters that UTF-8 cannot encode are escaped."""
     return UsageKey(*(name[:NAME_CHARACTERS].encode("utf-8", "backslashreplace").decode() for name in key))
 
 

@@ -1,6 +1,6 @@
-"""SQLite's tables, as the statements that lead from each format to the next. A released format's never change.
+"""SQLite's tables, as the statements that migrate each format to the next. Released statements never change.
 
-Format 2 only adds, and can be applied again, so a file whose `user_version` is set back to 1 serves either release.
+Format 2 only adds, and its statements can run twice. So a file whose `user_version` is set back to 1 opens in both.
 """
 
 from typing import Final

@@ -1,4 +1,4 @@
-"""Work on whole SQLite tables. Each function yields after a short stretch, so that calls get their turn.
+"""Work on whole SQLite tables. Each function yields after about `_ROWS` rows, so that calls can run between.
 
 Walking a table now and then costs less than an index on `last_day` or `owner`, which would double a record's size.
 """

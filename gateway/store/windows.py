@@ -30,7 +30,7 @@ class _Window:
         return self.total
 
     def wait(self, limit: int, now: int) -> int:
-        """A limit that was just lowered may need several buckets to leave."""
+        """Nanoseconds until there is room. After a limit is lowered, several buckets may have to expire first."""
         left, release = self.count(now), now
         for latest, calls in self.buckets:
             if left < limit:
@@ -56,7 +56,7 @@ class Windows:
         return len(self._windows)
 
     def spend(self, limits: Sequence[Limit], refusal: Verdict | None = None) -> Verdict | None:
-        """Spend from every minute's limit, or from none and return the longest refusal, which may be the one given."""
+        """Spend from all per-minute limits, or return the refusal with the longest wait. `refusal` is a quota's."""
         with self._lock:
             now, found = time.monotonic_ns(), []
             for index, limit in enumerate(limits):

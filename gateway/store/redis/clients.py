@@ -128,7 +128,7 @@ class Client:
         return [stem]
 
     async def follow_failover(self, *, hanging: bool) -> None:
-        """Catch up with what redis-py cannot notice by itself."""
+        """Find the new primary after a failover that redis-py does not notice. A single server has none."""
 
     async def close(self) -> None:
         with contextlib.suppress(RedisError, OSError):

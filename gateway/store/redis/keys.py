@@ -24,7 +24,7 @@ class Keys:
         self.limit = lru_cache(maxsize=4096)(self._limit)
 
     def record(self, digest: bytes, *, is_name: bool) -> tuple[bytes, bytes]:
-        """The hash and its field. A name has a hash to itself, as its note would cost a shared one its compactness."""
+        """The hash and its field. A name gets its own hash: a long note would end a shared hash's compact encoding."""
         digits = hexlify(digest)
         return self.names + digits if is_name else self.buckets + digits[:BUCKET_DIGITS], digest[3:]
 

@@ -33,14 +33,14 @@ def entries(chunk: bytes) -> Iterator[Entry]:
 
 
 def add(key: bytes, added: Iterable[Entry]) -> Command:
-    """A list takes entries fastest in order."""
+    """The entries are sorted, because appending to a list is faster than inserting."""
     return LIST.command([key], *(entry.pack() for entry in sorted(added, key=lambda entry: entry.position)))
 
 
 async def walk(
     execute: Execute, key: bytes, stamp: int = NEWEST.stamp, context: bytes = b"", chunks: int = CHUNKS_A_READ
 ) -> AsyncIterator[tuple[int, list[Entry]]]:
-    """Downward from about `stamp`, in short reads: the list's total, and the next entries in `context`, if given."""
+    """Reads from about `stamp` to older entries. Each read yields the list's total and its entries in `context`."""
     while stamp >= 0:
         [(total, stamp, *found)] = await execute([PAGE.command([key], stamp, chunks, context)])
         newest_first = (entry for chunk in found for entry in reversed(list(entries(chunk))))

@@ -1,6 +1,6 @@
 """Talks to Redis under a deadline, and decides when Redis is down and when it is back.
 
-After a failure nothing waits for Redis but the probe, until it gets through.
+After a failure, calls are answered without Redis until a background probe succeeds.
 """
 
 import asyncio

@@ -1,5 +1,5 @@
 -- Writes the record ARGV[2] to the field ARGV[1] of KEYS[1], with the note ARGV[3] if given, unless one is there.
--- Returns the record that stands.
+-- Returns the record that is there afterwards.
 local key, field, value = KEYS[1], ARGV[1], ARGV[2]
 local owner, last_day = unpack_from('>c8H', value)
 local standing = use_record(key, field, owner, last_day - today, false, false, '')

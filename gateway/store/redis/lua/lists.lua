@@ -45,7 +45,7 @@ local function save_head(list)
 end
 
 -- Puts `entries` in the place of `chunk`, cut into chunks again if they are longer than `room`.
--- Only the newest chunk is cut as soon as it is full: an older one would shed a tiny chunk for every late arrival.
+-- Older chunks get more room than the newest. Otherwise each late entry would split a tiny chunk off a full one.
 local function replace_chunk(list, chunk, entries, room)
   if entries == chunk then return end
   local start, at, previous, kept = 1, 1, nil, false

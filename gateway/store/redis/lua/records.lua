@@ -38,7 +38,7 @@ local function use_record(key, field, owner, keep_days, claim, listed, replica)
   elseif not claim then
     return ''
   elseif listed then
-    -- A claim takes more than a microsecond, so stamps never run ahead of the clock.
+    -- Each claim adds a microsecond and takes longer than that, so the next script's stamps are larger.
     rest, next_stamp = pack('>I7', next_stamp), next_stamp + 1
   end
   if claim and (#rest == 0 or #rest == 7) then rest = rest .. replica end

@@ -31,7 +31,7 @@ local function wait_for(window, limit)
   return MINUTE
 end
 
--- Spends from all limits or none. Returns the empty string, or the index of the limit with the longest wait, and that.
+-- Spends from all limits or none. Returns the empty string, or else the longest wait and the index of its limit.
 -- A quota comes with the microseconds until its period ends, and its key is a plain counter.
 local function spend(limits)
   local refused, longest = 0, 0
