@@ -119,7 +119,11 @@ class BatchingStore(Store):
         first, *others = (call.references[at : at + BATCH_SIZE] for at in range(0, len(call.references), BATCH_SIZE))
         verdict = await self.admit(call.owner, call.limits, first, call.keep_days, call.replica)
         for part in () if verdict.wait else others:
-            more = await self.admit(call.owner, (), part, call.keep_days, call.replica)
+            try:
+                more = await self.admit(call.owner, (), part, call.keep_days, call.replica)
+            except StoreDown:
+                await self.refund(call.limits, verdict)
+                raise
             verdict.records = [*verdict.records, *more.records]
         return verdict
 

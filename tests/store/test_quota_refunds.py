@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from gateway.store.batching import BATCH_SIZE
 from gateway.store.contract import Limit, Reference, StoreDown
 from gateway.store.redis import scripts
 from gateway.store.redis.clients import Client
@@ -93,4 +94,24 @@ async def test_refunds_that_fall_into_an_outage_are_made_once(opened, redis_serv
     async def refunded():
         return store.healthy and await used(store, "a") == [1, 1]
 
+    await until(refunded)
+
+
+async def test_a_call_that_takes_two_batches_is_refunded_if_the_second_fails(opened, redis_server, monkeypatch):
+    store, execute, batches = await opened({"url": redis_server.url}), Client.execute, []
+    await store.admit(ANN, quotas("a"), (), 30)
+
+    async def lose_the_second(client, commands):
+        if any(it.source == scripts.ADMIT.source for it in commands):
+            batches.append(commands)
+            if len(batches) == 2:
+                raise TimeoutError
+        return await execute(client, commands)
+
+    async def refunded():
+        return store.healthy and await used(store, "a") == [1, 1]
+
+    monkeypatch.setattr(Client, "execute", lose_the_second)
+    with pytest.raises(StoreDown):
+        await store.admit(ANN, quotas("a"), TASK * (BATCH_SIZE + 1), 30)
     await until(refunded)
