@@ -104,3 +104,13 @@ async def test_a_running_gateway_revokes_a_key_and_takes_the_secret_once_it_is_b
             assert any("keeps its last value" in it["message"] and "admin.token" in it["message"] for it in stage.log())
             (tmp_path / "secret").write_text("second")
             await until(lambda: stage.metric("config_last_reload_ok"))
+
+
+async def test_a_reload_with_a_grpc_listener_completes_while_the_certificate_is_missing(tmp_path):
+    write_certificate(tmp_path, ec.generate_private_key(ec.SECP256R1()))
+    config = {"agents": BASE["agents"], "tls": TLS, "grpc": {"listen": "127.0.0.1:0"}}
+    async with Stage(tmp_path, config) as stage:
+        (tmp_path / "cert.pem").unlink()
+        await stage.reload(config | {"auth": keyed("alice")})
+        assert "reload failed" not in stage.output()
+        assert "tls.cert_file: cannot read" in stage.output()
