@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
-import aiohttp
 import msgspec
 from pydantic import SecretStr
 from yarl import URL
 
-from gateway.config.tls import certificate_remedy
-from gateway.outbound.client import BROKEN, Client
-from gateway.outbound.pool import Origin
+from gateway.outbound.client import Client
+from gateway.outbound.errors import ConnectFailed, HttpError
+from gateway.outbound.origins import Origin
 
 MAX_BYTES = 1 << 20
 
@@ -59,24 +58,22 @@ class Fetcher:
         parsed = URL(url)
         origin, target = Origin(str(parsed.origin()), self.tls, self.proxy), parsed.raw_path_qs
         try:
-            async with asyncio.timeout(seconds):
-                response = await self.http.request(origin, method, target, headers, urlencode(form or {}).encode())
+            async with asyncio.timeout(seconds) as deadline:
+                sent = urlencode(form or {}).encode()
+                response = await self.http.request(
+                    origin, method, target, headers, sent, retry=form is None, timed_out=deadline.expired
+                )
                 with contextlib.closing(response):
-                    async for chunk in response.content.iter_any():
+                    while chunk := await response.read():
                         body += chunk
                         if len(body) > MAX_BYTES:
                             raise FetchError(f"{url} sent more than {MAX_BYTES} bytes", f"check {self.setting}")
         except TimeoutError:
             raise FetchError(f"{url} did not answer within {seconds:g} s", remedy) from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            refused = error.certificate_error
-            raise FetchError(f"the certificate of {url} is refused ({refused})", certificate_remedy(refused)) from None
-        except aiohttp.ClientResponseError as error:
-            # Its text holds a URL, which for a proxy's refusal includes the proxy's password.
-            raise FetchError(f"{url} cannot be reached ({type(error).__name__}, HTTP {error.status})", remedy) from None
-        except (*BROKEN, UnicodeError) as error:
-            detail = str(error) if isinstance(error, OSError) else type(error).__name__
-            raise FetchError(f"{url} cannot be reached ({detail})", remedy) from None
+        except HttpError as error:
+            if isinstance(error, ConnectFailed) and error.fault == "certificate":
+                raise FetchError(f"the certificate of {url} is refused ({error.reason})", error.remedy) from None
+            raise FetchError(f"{url} cannot be reached ({error})", remedy) from None
         try:
             document = msgspec.json.decode(body, type=dict[str, Any])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

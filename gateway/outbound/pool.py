@@ -1,215 +1,146 @@
-"""Kept connections. aiohttp's connector opens them, with its DNS, TLS and proxies.
+"""Kept connections.
 
-aiohttp's own pool would hand out a connection just as the server closes it, and a send is never repeated. So this one
-uses an idle connection again only where its origin's `Patience` allows.
+An ordinary pool can hand out a connection just as the server closes it, and a send is never repeated. So this one uses
+an idle connection again only where what it has learnt of the origin's `IdleTimeout` allows.
 """
 
 import asyncio
 import functools
 import resource
-import select
-import socket
-import ssl
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from time import monotonic
 from weakref import WeakValueDictionary
 
-import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from msgspec import Struct
-from yarl import URL
 
 from gateway.chores import repeat
-from gateway.outbound.patience import BRIEF, LONGEST, Patience
+from gateway.outbound.connecting import Connector
+from gateway.outbound.connection import Connection
+from gateway.outbound.idle_timeout import ALWAYS_SAFE, LONGEST_IDLE, IdleTimeout
+from gateway.outbound.origins import Origin, Route
+
+# A connection that is older than this when a reply ends is closed, so that busy origins follow DNS too.
+GREATEST_AGE = 75.0
 
 _MOST_ORIGINS = 4096
 _SWEEP_SECONDS = 1
-_READER_SECONDS = 0.2  # between looks at whether a reader has caught up
-_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
-# TCP's own probes keep an idle connection in the tables of NATs and firewalls, and find a peer that has vanished.
-_PROBES = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"], 10),  # macOS's name
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6),
-]
-
-
-class _Protocol(ResponseHandler):
-    def connection_lost(self, exc: BaseException | None) -> None:
-        """TLS reports a close even while reading is paused, and aiohttp would drop what it has yet to parse."""
-        if self._reading_paused and self.transport:
-            self.force_close()
-            self._loop.call_later(_READER_SECONDS, self.connection_lost, exc)
-        else:
-            super().connection_lost(exc)
-
-
-class Origin(Struct, frozen=True):
-    """A server, and the way to it. Requests share connections only if all of this is the same."""
-
-    url: str
-    tls: ssl.SSLContext | None = None
-    proxy: str | None = None
-    server_name: str | None = None  # for TLS, where `url` has an address
 
 
 @dataclass(slots=True, weakref_slot=True)
 class Group:
     """The connections to one origin."""
 
-    # What the connector is asked for. It has the headers that every request needs, a proxy's credentials among them.
-    opening: aiohttp.ClientRequest
-    target_prefix: str
-    patience: Patience
-    ready: "OrderedDict[Connection, None]" = field(default_factory=OrderedDict)
-    # An idle connection that was too old to use. It stays open, to show how long the origin keeps one.
-    witness: "Connection | None" = None
+    route: Route
+    idle_timeout: IdleTimeout
+    ready: "OrderedDict[Pooled, None]" = field(default_factory=OrderedDict)
+    # A connection that had idled too long to be used. It stays open, to show how long the origin keeps one.
+    witness: "Pooled | None" = None
 
 
-class Connection(Struct, eq=False):
+class Pooled(Struct, eq=False):
+    """A connection, and what the pool knows of it."""
+
+    connection: Connection
     group: Group
-    opened: aiohttp.connector.Connection
-    protocol: ResponseHandler
-    descriptor: int
+    opened: float
     round_trip: float  # at most: the time that it took to open
-    age: float = 0  # how long it had idled before its latest request
-    content: aiohttp.StreamReader | None = None  # the body of its latest reply
-
-    @property
-    def spoiled(self) -> bool:
-        """Whether the server has closed it or written to it. The kernel knows of a close before the event loop does."""
-        if self.protocol.should_close or not self.protocol.is_connected():
-            return True
-        poll = select.poll()
-        poll.register(self.descriptor, _HUNG_UP)
-        return bool(poll.poll(0))
-
-    @property
-    def has_unsent(self) -> bool:
-        return bool((transport := self.protocol.transport) and transport.get_write_buffer_size())
-
-    def close(self) -> None:
-        if self.has_unsent:  # closing would wait for ever on a server that has stopped reading
-            self.protocol.abort()
-        self.opened.close()
+    idled: float = 0  # for how long, before its latest request
 
 
 class Pool:
     """Past `most_idle` idle connections, or an eighth of the process's descriptors, the oldest is closed."""
 
-    def __init__(self, connector: aiohttp.TCPConnector, most_idle: int) -> None:
-        self.idle_since: OrderedDict[Connection, float] = OrderedDict()
+    def __init__(self, connector: Connector, most_idle: int) -> None:
+        self.idle_since: OrderedDict[Pooled, float] = OrderedDict()
+        self._all: set[Pooled] = set()
         self._connector = connector
-        connector._factory = functools.partial(_Protocol, loop=asyncio.get_running_loop())  # type: ignore[assignment]
         self._most_idle = min(most_idle, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
         # A group lives only as long as its connections, since it holds a TLS context that a reload may have replaced.
         self._groups: WeakValueDictionary[Origin, Group] = WeakValueDictionary()
         # Apart from the groups, so that what was learnt outlives a reload, which makes new TLS contexts.
-        self._patience = functools.lru_cache(_MOST_ORIGINS)(lambda url, proxy: Patience())
+        self._idle_timeouts = functools.lru_cache(_MOST_ORIGINS)(lambda url, proxy: IdleTimeout())
         self._sweeping = asyncio.create_task(repeat(self._sweep, _SWEEP_SECONDS))
 
-    def _new_group(self, origin: Origin) -> Group:
-        url, proxy = URL(origin.url, encoded=True), URL(origin.proxy) if origin.proxy else None
-        opening = aiohttp.ClientRequest(
-            "GET", url, proxy=proxy, ssl=origin.tls or True, server_hostname=origin.server_name
-        )
-        # RFC 9112, 3.2.2: a proxy that makes no tunnel needs the whole URL.
-        prefix = origin.url if proxy and url.scheme == "http" else ""
-        return Group(opening, prefix, self._patience(origin.url, origin.proxy))
+    def group(self, origin: Origin) -> Group:
+        if (group := self._groups.get(origin)) is None:
+            group = self._groups[origin] = Group(Route(origin), self._idle_timeouts(origin.url, origin.proxy))
+        return group
 
-    def take(self, origin: Origin) -> Connection | None:
+    def take(self, group: Group) -> Pooled | None:
         """An idle connection that is safe to use. Those that are passed over are closed, or become the witness."""
-        group, now = self._groups.get(origin), monotonic()
-        while group and group.ready:
-            connection, _ = group.ready.popitem(last=False)
-            if (age := self._inspect(connection, now)) is None:
+        now = monotonic()
+        while group.ready:
+            pooled, _ = group.ready.popitem(last=False)
+            if (idled := self._inspect(pooled, now)) is None:
                 continue
-            if group.witness and age > BRIEF:
+            if group.witness and idled > ALWAYS_SAFE:
                 self._inspect(group.witness, now)
-            if group.patience.allows(age, connection.round_trip, now):
-                del self.idle_since[connection]
-                connection.age = age
-                return connection
+            if group.idle_timeout.allows(idled, pooled.round_trip, now):
+                del self.idle_since[pooled]
+                pooled.idled = idled
+                return pooled
             if group.witness:
-                self._drop(connection)
+                self._drop(pooled)
             else:
-                group.witness = connection
+                group.witness = pooled
         return None
 
-    async def open(self, origin: Origin, seconds: float | None) -> Connection:
-        group = self._groups[origin] = self._groups.get(origin) or self._new_group(origin)
+    async def open(self, group: Group, seconds: float | None) -> Pooled:
+        """The connection comes back to the pool by itself, whenever a reply ends on it."""
         asked = monotonic()
-        try:
-            opened = await self._connector.connect(group.opening, [], aiohttp.ClientTimeout(connect=seconds))
-        except TimeoutError as error:
-            raise aiohttp.ConnectionTimeoutError(f"Connection timeout to host {origin.url}") from error
-        protocol, transport = opened.protocol, opened.transport
-        if protocol is None or protocol.closed is None or transport is None or transport.is_closing():
-            opened.close()
-            raise aiohttp.ServerDisconnectedError
-        endpoint = transport.get_extra_info("socket")
-        for option in _PROBES:
-            endpoint.setsockopt(*option)
-        connection = Connection(group, opened, protocol, endpoint.fileno(), monotonic() - asked)
-        protocol.closed.add_done_callback(functools.partial(self._lost, connection))
-        return connection
+        connection = await self._connector.connect(group.route, seconds)
+        now = monotonic()
+        self._all.add(pooled := Pooled(connection, group, now, now - asked))
+        connection.on_reply_end = functools.partial(self._give_back, pooled)
+        connection.on_close = functools.partial(self._closed, pooled)
+        return pooled
 
-    def give_back(self, connection: Connection) -> None:
-        """For a connection whose request and reply are both complete."""
-        if connection.protocol.should_close or self._connector.closed:
-            connection.close()
+    def close(self) -> None:
+        self._sweeping.cancel()
+        self._most_idle = 0  # for a connection that is still being opened
+        for pooled in list(self._all):
+            self._drop(pooled)
+
+    def _give_back(self, pooled: Pooled) -> None:
+        now = monotonic()
+        if not pooled.connection.reusable or now - pooled.opened > GREATEST_AGE:
+            pooled.connection.close()
             return
-        self.idle_since[connection] = monotonic()
-        connection.group.ready[connection] = None
+        self.idle_since[pooled] = now
+        pooled.group.ready[pooled] = None
         if len(self.idle_since) > self._most_idle:
             self._drop(next(iter(self.idle_since)))
 
-    def discard(self, connection: Connection) -> None:
-        """Close it, whether it is idle or in use."""
-        if connection in self.idle_since:
-            self._drop(connection)
-        else:
-            connection.protocol.abort()
-            connection.close()
-
-    async def close(self) -> None:
-        self._sweeping.cancel()
-        for connection in list(self.idle_since):
-            self._drop(connection)
-        await self._connector.close()
-
-    def _inspect(self, connection: Connection, now: float) -> float | None:
-        """How long an idle connection has idled, or None if it is gone. The origin's `Patience` learns from either."""
-        age, patience = now - self.idle_since[connection], connection.group.patience
-        if connection.spoiled:
-            patience.closed(age, now)
-            self._drop(connection)
+    def _inspect(self, pooled: Pooled, now: float) -> float | None:
+        """How long an idle connection has idled, or None if it is gone. Its `IdleTimeout` learns from either."""
+        if pooled.connection.has_news():
+            pooled.connection.close()
             return None
-        patience.lasted(age)
-        return age
+        idled = now - self.idle_since[pooled]
+        pooled.group.idle_timeout.lasted(idled)
+        return idled
 
-    def _lost(self, connection: Connection, closed: asyncio.Future[None]) -> None:
-        if not closed.cancelled():
-            closed.exception()  # or asyncio would log it
-        if connection in self.idle_since:
-            self._inspect(connection, monotonic())
-        elif (content := connection.content) and not content.is_eof() and not content.exception():
-            # After a malformed chunk or our own close, aiohttp would leave the body's reader waiting.
-            content.set_exception(aiohttp.ClientPayloadError("The connection closed before the body ended"))
+    def _closed(self, pooled: Pooled) -> None:
+        if pooled in self.idle_since and not pooled.connection.discarded:
+            now = monotonic()
+            pooled.group.idle_timeout.closed(now - self.idle_since[pooled], now)
+        self._forget(pooled)
 
-    def _drop(self, connection: Connection) -> None:
-        group = connection.group
-        del self.idle_since[connection]
-        group.ready.pop(connection, None)
-        if group.witness is connection:
-            group.witness = None
-        connection.protocol.abort()
-        connection.close()
+    def _drop(self, pooled: Pooled) -> None:
+        """Close a connection for the pool's own reasons, which say nothing about the origin."""
+        self._forget(pooled)
+        pooled.connection.close()
+
+    def _forget(self, pooled: Pooled) -> None:
+        self._all.discard(pooled)
+        self.idle_since.pop(pooled, None)
+        pooled.group.ready.pop(pooled, None)
+        if pooled.group.witness is pooled:
+            pooled.group.witness = None
 
     async def _sweep(self) -> None:
         now = monotonic()
-        for connection in [it for it, since in self.idle_since.items() if now - since > LONGEST]:
-            if self._inspect(connection, now) is not None:
-                self._drop(connection)
+        for pooled in [it for it, since in self.idle_since.items() if now - since > LONGEST_IDLE]:
+            if self._inspect(pooled, now) is not None:
+                self._drop(pooled)

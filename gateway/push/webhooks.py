@@ -7,15 +7,17 @@ nothing. Redirects are not followed.
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohappyeyeballs import AddrInfoType
 from yarl import URL
 
-from gateway.outbound.client import BROKEN, Client
-from gateway.outbound.pool import Origin
+from gateway.outbound.client import Client
+from gateway.outbound.connecting import Connector, Resolve
+from gateway.outbound.errors import ConnectFailed, HttpError
+from gateway.outbound.origins import Origin
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 
@@ -39,27 +41,8 @@ def is_public(host: str) -> bool:
 def _public_socket(address: Any) -> socket.socket:
     family, kind, protocol, _, (host, *_) = address
     if not is_public(host):
-        raise OSError(0, "the webhook's address is not public")
+        raise OSError("the webhook's address is not public")
     return socket.socket(family, kind, protocol)
-
-
-class OwnThreads(AbstractResolver):
-    """Callers choose these names, so a slow one must not hold up the lookups of upstreams."""
-
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(8, "webhook-dns")
-
-    async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
-        found = await asyncio.wrap_future(
-            self._threads.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
-        )
-        return [
-            ResolveResult(hostname=host, host=str(address[0]), port=port, family=kind, proto=protocol, flags=0)
-            for kind, _, protocol, _, address in found
-        ]
-
-    async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _refused(complaint: str) -> GatewayError:
@@ -67,17 +50,22 @@ def _refused(complaint: str) -> GatewayError:
 
 
 class Webhooks:
-    def __init__(self, resolver: AbstractResolver | None = None) -> None:
-        self._resolver = resolver or OwnThreads()
+    def __init__(self, resolve: Resolve | None = None) -> None:
+        self._threads = ThreadPoolExecutor(8, "webhook-dns")
+        self._resolve = resolve or self._resolve_on_own_threads
         self._guarded, self._allowed = (
-            Client(most_idle=_MOST_IDLE, inflates=False, resolver=self._resolver, socket_factory=socket_factory)
+            Client(Connector(self._resolve, socket_factory), most_idle=_MOST_IDLE)
             for socket_factory in (_public_socket, None)
         )
 
     async def close(self) -> None:
-        await self._guarded.pool.close()
-        await self._allowed.pool.close()
-        await self._resolver.close()
+        self._guarded.pool.close()
+        self._allowed.pool.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _resolve_on_own_threads(self, host: str, port: int) -> Sequence[AddrInfoType]:
+        """Callers choose these names, so a slow one must not hold up the lookups of upstreams."""
+        return await asyncio.wrap_future(self._threads.submit(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM))
 
     async def check(self, webhook: Json, allow_hosts: Collection[str]) -> None:
         """Raises `GatewayError` for a push configuration that the gateway would not deliver to."""
@@ -101,10 +89,10 @@ class Webhooks:
     async def _addresses(self, url: URL) -> list[str]:
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                found = await self._resolver.resolve(url.raw_host or "", url.port or 0, socket.AF_UNSPEC)
+                found = await self._resolve(url.raw_host or "", url.port or 0)
         except (OSError, UnicodeError):
             return []
-        return [entry["host"] for entry in found]
+        return [address[0] for *_, address in found]
 
     async def post(self, address: str, headers: dict[str, str], body: bytes, allow_hosts: Collection[str]) -> int:
         """The webhook's status."""
@@ -114,10 +102,14 @@ class Webhooks:
             raise GatewayError(Problem.FORBIDDEN, "The webhook's host is no longer allowed.")
         http = self._allowed if allowed else self._guarded
         try:
-            async with asyncio.timeout(_POST_SECONDS):
-                reply = await http.request(Origin(str(url.origin())), "POST", url.raw_path_qs, headers, body)
-        except BROKEN as error:
-            cause = f"webhook: {type(error).__name__} {getattr(error, 'strerror', None) or ''}".strip()
+            async with asyncio.timeout(_POST_SECONDS) as deadline:
+                origin = Origin(str(url.origin()))
+                reply = await http.request(origin, "POST", url.raw_path_qs, headers, body, timed_out=deadline.expired)
+        except (HttpError, TimeoutError) as error:
+            # The host is left out, since it is the caller's and may hold a secret.
+            cause = (
+                f"webhook: {error.reason if isinstance(error, ConnectFailed) else str(error) or 'no answer in time'}"
+            )
             raise GatewayError(Problem.UPSTREAM_FAILED, "The webhook cannot be reached.", cause=cause) from None
         reply.close_soon(_LINGER_SECONDS)
         return reply.status

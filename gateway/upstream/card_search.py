@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from gateway.outbound.client import BROKEN
+from gateway.outbound.errors import ConnectFailed, HttpError
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import JSON
 from gateway.protocol.dialects.card_reading import decode_card
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
-from gateway.upstream.failures import NOT_CONNECTED, transport_error
+from gateway.upstream.errors import TOO_SLOW
+from gateway.upstream.failures import transport_error
 from gateway.upstream.refusals import read_refusal
 from gateway.upstream.replicas import Replica
 from gateway.upstream.transport import Sign
@@ -69,17 +70,20 @@ class CardSearch:
         failure = GatewayError(
             Problem.UPSTREAM_FAILED, "The agent cannot be reached.", cause="its name has no address", fault="no_address"
         )
+        seconds = min(_FETCH_SECONDS + config.timeouts.connect, config.timeouts.reply)
         while not self.connected and (replica := await upstream.replicas.pick(self.unanswered)):
             try:
-                async with asyncio.timeout(min(_FETCH_SECONDS + config.timeouts.connect, config.timeouts.reply)):
-                    return await self._search(replica, credentials)
-            except BROKEN as error:
-                failure = transport_error(error)
+                async with asyncio.timeout(seconds) as deadline:
+                    return await self._search(replica, credentials, deadline)
+            except (HttpError, TimeoutError) as error:
+                failure = transport_error(error) if isinstance(error, HttpError) else TOO_SLOW.noting()
                 self.unanswered.append(replica)
-                self.connected |= not isinstance(error, NOT_CONNECTED)
+                self.connected |= not isinstance(error, ConnectFailed)
         raise failure
 
-    async def _search(self, replica: Replica, credentials: dict[str, str]) -> tuple[Json, int]:
+    async def _search(
+        self, replica: Replica, credentials: dict[str, str], deadline: asyncio.Timeout
+    ) -> tuple[Json, int]:
         viewer, config = self._viewer, self._upstream.config
         asking = {"Accept": JSON, "A2A-Version": "1.0" if config.version == "auto" else config.version}
         refusal: GatewayError | None = None
@@ -88,10 +92,13 @@ class CardSearch:
             # Credentials go to the configured origin and nowhere else.
             sent = credentials if server is replica else {}
             sign = self._viewer.sign if self._viewer and server is replica else None
-            with closing(await self._upstream.request(server, "GET", target, sent | asking, sign=sign)) as reply:
+            reply = await self._upstream.request(
+                server, "GET", target, sent | asking, sign=sign, retry=True, timed_out=deadline.expired
+            )
+            with closing(reply):
                 self.connected = True
                 body = bytearray()
-                while len(body) <= _CARD_BYTES and (chunk := await reply.content.readany()):
+                while len(body) <= _CARD_BYTES and (chunk := await reply.read()):
                     body += chunk
             server.condition.rests_until = 0
             seen.append(f"{target.partition('?')[0]}: HTTP {reply.status}")  # a query may hold a key

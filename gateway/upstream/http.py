@@ -3,7 +3,8 @@
 import asyncio
 
 from gateway.bounds.leases import Lease
-from gateway.outbound.client import BROKEN, Response
+from gateway.outbound.errors import HttpError
+from gateway.outbound.response import Response
 from gateway.protocol import sse
 from gateway.protocol.bindings.binding import EVENT_STREAM
 from gateway.protocol.jsontext import Buffer
@@ -26,22 +27,22 @@ class HttpReply:
         return self.status == 200 and self.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
 
     async def body(self) -> Buffer:
-        body, content = bytearray(), self._response.content
+        body = bytearray()
         memory, limit = self._lease.memory, self._lease.limits.body_bytes
         try:
-            while not content.at_eof():
-                body += (chunk := await content.readany())
+            while chunk := await self._response.read():
+                body += chunk
                 if len(body) > limit:
                     raise too_large(self._lease, event=False)
                 await memory.grow(len(chunk), wait_for_room=True)
         except BaseException as error:
             self._response.close()  # a body that is read to its end frees the connection by itself
-            if isinstance(error, BROKEN):
+            if isinstance(error, HttpError):
                 raise transport_error(error) from None
             raise
         return body
 
-    async def events(self, patience: float | None) -> list[Buffer] | None:
+    async def events(self, read_timeout: float | None) -> list[Buffer] | None:
         memory, limit = self._lease.memory, self._lease.limits.event_bytes
         if self._too_large:
             raise too_large(self._lease, event=True)
@@ -49,14 +50,12 @@ class HttpReply:
             return None
         parser = self._parser = self._parser or sse.Parser(limit)
         try:
-            if patience is None:
-                chunk = await self._response.content.readany()
+            if read_timeout is None:
+                chunk = await self._response.read()
             else:
-                async with asyncio.timeout(patience):
-                    chunk = await self._response.content.readany()
-        except BROKEN as error:
-            if patience and isinstance(error, TimeoutError):
-                raise
+                async with asyncio.timeout(read_timeout):
+                    chunk = await self._response.read()
+        except HttpError as error:
             raise transport_error(error) from None
         await memory.grow(len(chunk), wait_for_room=True)
         self._ended = not chunk

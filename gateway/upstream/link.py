@@ -81,7 +81,9 @@ class Link:
 
     __slots__ = (
         "_answered",
+        "_delivered",
         "_guessing",
+        "_last_call_id",
         "_last_reply",
         "_patterns",
         "_reading",
@@ -106,6 +108,8 @@ class Link:
         self._recent = to.recent_marks(sender.report.caller)
         self._replica: Replica | None = None  # the one in use, which counts this call as load
         self._answered = self._guessing = False
+        self._delivered: set[str] = set()  # the ids of the requests that may have changed something upstream
+        self._last_call_id = ""
         self._last_reply: Reply | None = None
         self.last_reply_bytes = 0  # what it added to the call's memory
         self._aim(endpoint)
@@ -186,7 +190,7 @@ class Link:
         endpoint, first_try = self.endpoint, not (self._answered or self._guessing)
         other = self.to.discovery.misled(self.agent_id, endpoint, wrong_version=wrong_version) if first_try else None
         if operation in SENDS and not self._answered:
-            self.sender.report.sent = False
+            self._note_delivery(operation, self._last_call_id, delivered=False)
         if other:
             self._guessing = True
             self._aim(other)
@@ -201,13 +205,14 @@ class Link:
         lease, report = sender.lease, sender.report
         report.waiting_since = monotonic()
         headers = await self._headers()
-        call_id = call_ids.next_id()
+        call_id = self._last_call_id = call_ids.next_id()
         request = await lease.memory.work(self._encode, operation, params, call_id)
         target = self.endpoint.target_for(request.path)
         transport: Transport = await upstream.over_grpc(self.endpoint.grpc) if self.endpoint.grpc else upstream
         signature: set[str] = set()
         sign = functools.partial(self._sign, signature) if credential.signs else None
-        sent_before, retries = report.sent, int(operation in READS)
+        on_sent = functools.partial(self._note_delivery, operation, call_id, delivered=True)
+        retries = int(operation in READS)
         tried: list[Replica] = []
         replica = self._replica or upstream.replicas.only or await self._choose(tried)
         failure = None
@@ -216,25 +221,25 @@ class Link:
                 self.close()
                 self._replica, report.replica = replica, replica.origin
                 replica.condition.busy += 1
-            report.sent = sent_before or operation not in READS
             try:
                 reply = await transport.send(
-                    replica, target, request, headers, lease, streaming=operation in STREAMS, sign=sign
+                    replica, target, request, headers, lease, streaming=operation in STREAMS, sign=sign, on_sent=on_sent
                 )
             except NotConnected as error:
-                report.sent, failure = sent_before, error
+                failure = error
                 replica.fail()
                 tried.append(replica)
                 replica = await self._choose(tried) if replica.tag else None
             except GatewayError as error:
-                if error.problem.party != "upstream":  # the gateway failed, before a byte left
-                    report.sent = sent_before
+                if error.problem.party != "upstream":  # the gateway failed, and the replica is not to blame
                     raise
                 if not isinstance(error, Broken) or (retries := retries - 1) < 0:
                     replica.fail()
                     raise
             else:
-                self._note(replica, reply, sent_before)
+                self._note(replica, reply)
+                if reply.status in refusals.STATUSES:  # the agent turned it away
+                    self._note_delivery(operation, call_id, delivered=False)
                 self._last_reply, hidden = reply, self.secrets | signature if signature else self.secrets
                 if operation in SENDS:  # its task may quote the signature in a later reply
                     self.secrets = hidden
@@ -298,7 +303,15 @@ class Link:
             error.message = "The agent's replica that holds this conversation is gone. If it stays so, start a new one."
         return error
 
-    def _note(self, replica: Replica, reply: Reply, sent_before: bool) -> None:
+    def _note_delivery(self, operation: Operation, call_id: str, *, delivered: bool) -> None:
+        """The only writer of `report.sent`. A request counts from its first byte, until the agent turns it away."""
+        if delivered and operation not in READS:
+            self._delivered.add(call_id)
+        else:
+            self._delivered.discard(call_id)
+        self.sender.report.sent = bool(self._delivered)
+
+    def _note(self, replica: Replica, reply: Reply) -> None:
         """What a reply's status and headers say of the replica, and for the caller."""
         sender, headers = self.sender, reply.headers
         self.tag = replica.tag or self.tag
@@ -306,8 +319,6 @@ class Link:
             replica.fail()
         else:
             replica.condition.rests_until = 0
-        if reply.status in refusals.STATUSES:
-            sender.report.sent = sent_before  # the agent turned it away
         for name in _PASSED_BACK:
             if name in headers and (value := ", ".join(headers.getall(name))).isascii() and value.isprintable():
                 shown = self._hide_tokens(value.encode()).decode()
@@ -328,11 +339,13 @@ class Link:
                 return {}
             return await self._decode_any(exchange, body)
         except call_ids.WrongReply:
-            self._withhold(reply)
+            self._withhold(exchange)
             raise
 
-    def _withhold(self, reply: Reply) -> None:
-        reply.discard_connection()
+    def _withhold(self, exchange: Exchange) -> None:
+        """Undo what the status and headers of a reply to another request seemed to say."""
+        exchange.reply.discard_connection()
+        self._note_delivery(exchange.operation, exchange.call_id or "", delivered=True)
         for name in ("request-id", self.pair.caller.extensions_header):
             self.sender.reply_headers.pop(name, None)
 
@@ -396,7 +409,7 @@ class Events:
         self._whole = False
         self.large: tuple[int, ...] = ()  # the `id` of each event of the last read that needs a thread
 
-    async def read(self, patience: float | None = None) -> list[Event] | None:
+    async def read(self, read_timeout: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""
         link, exchange, reply = self._link, self._exchange, self.reply
         if self._failure:
@@ -407,7 +420,7 @@ class Events:
             event = await link._read(exchange)
             self._whole, self.large = True, (id(event),)
             return [event]
-        if (texts := await reply.events(patience)) is None:
+        if (texts := await reply.events(read_timeout)) is None:
             return None
         events, self.large = [], ()
         try:
@@ -419,7 +432,7 @@ class Events:
                     events.append(link._decode(exchange, text))
         except GatewayError as error:
             if isinstance(error, call_ids.WrongReply):
-                link._withhold(reply)
+                link._withhold(exchange)
             if not events:
                 raise
             self._failure = error.noting()

@@ -43,10 +43,10 @@ class Reply(Protocol):
 
     async def body(self) -> Buffer: ...
 
-    async def events(self, patience: float | None) -> list[Buffer] | None:
+    async def events(self, read_timeout: float | None) -> list[Buffer] | None:
         """The events that the next read completes, which may be none. None once the stream has ended.
 
-        Raises `TimeoutError`, and loses nothing, if no byte comes within `patience` seconds.
+        Raises `TimeoutError`, and loses nothing, if no byte comes within `read_timeout` seconds.
         """
 
     def close(self, *, finished: bool) -> None: ...
@@ -66,8 +66,12 @@ class Transport(Protocol):
         *,
         streaming: bool,
         sign: Sign | None,
+        on_sent: Callable[[], None],
     ) -> Reply:
-        """Make a call. Raises `NotConnected`, `Broken` or another `GatewayError`."""
+        """Make a call, once. Raises `NotConnected`, `Broken` or another `GatewayError`.
+
+        It calls `on_sent` as the first byte leaves. A result could not say so for a call that is cancelled.
+        """
 
 
 def too_large(lease: Lease, *, event: bool) -> GatewayError:

@@ -48,7 +48,7 @@ class Answer:
     async def body(self):
         return self._texts[0]
 
-    async def events(self, patience):
+    async def events(self, read_timeout):
         return [self._texts.pop(0)] if self._texts else None
 
     def close(self, *, finished):
@@ -84,7 +84,8 @@ class Rig:
         push = PushConfigs(self.store, None, None, frozenset())
         self.core = Core(config, agents, Authenticator(config.auth, None), self.store, Slots(), push, Metrics())
 
-    async def _send(self, replica, target, request, *_, **__):
+    async def _send(self, replica, target, request, *_, on_sent, **__):
+        on_sent()
         self.heard.append(json.loads(request.body)["params"])
         return Answer(self.answer(self.heard[-1]))
 

@@ -18,5 +18,5 @@ def _write_tasks(*_):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, _write_tasks)
-    pool.LONGEST = 1.5  # idle connections go soon, so that a socket that stays is a leak
+    pool.LONGEST_IDLE = 1.5  # idle connections go soon, so that a socket that stays is a leak
     main()

@@ -4,66 +4,25 @@ import asyncio
 import base64
 import contextlib
 import gzip
+import os
 import re
-import ssl
+import socket
+import zlib
 
-import aiohttp
 import pytest
-import trustme
 import uvloop
 
-from gateway.outbound.client import BROKEN, Client
-from gateway.outbound.pool import Origin
+from gateway.outbound.client import Client
+from gateway.outbound.errors import ConnectionLost, HttpError, NotHttp
+from gateway.outbound.origins import Origin
+from tests.outbound.wire import HANG_UP, OK, Wire, ask, read_all, server_context, trusting
 from tests.support.upstream import until
 
-OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-HANG_UP = b""
-
-
-class Wire:
-    """Answers each request with the next of `replies`. `seen` has each one's connection, by number, and its head."""
-
-    def __init__(self, *replies, reads_bodies=True):
-        self.replies, self.reads_bodies = list(replies), reads_bodies
-        self.seen, self.bodies, self.writers = [], [], []
-
-    async def __aenter__(self):
-        self.server = await asyncio.start_server(self.serve, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self.server.sockets[0].getsockname()[1]}"
-        self.origin = Origin(self.url)
-        return self
-
-    async def __aexit__(self, *_):
-        self.server.close()
-        for writer in self.writers:
-            writer.transport.abort()
-
-    @property
-    def connections(self):
-        return [number for number, _ in self.seen]
-
-    async def serve(self, reader, writer):
-        number = len(self.writers)
-        self.writers.append(writer)
-        with contextlib.suppress(asyncio.IncompleteReadError, OSError):
-            while True:
-                self.seen.append((number, head := (await reader.readuntil(b"\r\n\r\n")).decode()))
-                if self.reads_bodies and (length := re.search(r"Content-Length: (\d+)", head)):
-                    self.bodies.append(await reader.readexactly(int(length[1])))
-                writer.write(reply := self.replies.pop(0))
-                if not self.reads_bodies:
-                    return
-                if reply == HANG_UP or reply.startswith(b"HTTP/1.0"):
-                    writer.close()
-
-
-async def ask(client, origin, method="POST", body=b"{}", headers=None):
-    response = await client.request(origin, method, "/a%2Fb?c=d", headers or {}, b"" if method == "GET" else body)
-    with contextlib.closing(response):
-        return response.status, await response.content.read()
-
-
 PACKED = gzip.compress(b"ok", mtime=0)  # it is part of a test's name, on which parallel workers must agree
+
+
+def encoded(encoding, body):
+    return b"HTTP/1.1 200 OK\r\nContent-Encoding: %b\r\nContent-Length: %d\r\n\r\n%b" % (encoding, len(body), body)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +35,13 @@ PACKED = gzip.compress(b"ok", mtime=0)  # it is part of a test's name, on which 
         (b"HTTP/1.1 200 OK\r\nSet-Cookie: a=b\r\nContent-Length: 2\r\n\r\nok", True),
         (b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok", False),
         (b"HTTP/1.0 200 OK\r\n\r\nok", False),
+        (b"HTTP/1.1 200\nEmpty:\nOdd: \x01\xff\nContent-Length: 2 \n\nok", True),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2 \r\nok\r\n0\r\n\r\n", True),
+        (encoded(b"GZIP", gzip.compress(b"o", mtime=0) + gzip.compress(b"k", mtime=0)), True),
+        (encoded(b"deflate", zlib.compress(b"ok")), True),
+        (encoded(b"deflate", zlib.compress(b"ok", wbits=-15)), True),
+        (OK + b"junk", False),
+        (OK + OK[:20], False),
         (OK + OK.replace(b"\r\nok", b"\r\nno"), False),
     ],
 )
@@ -104,7 +70,7 @@ async def test_what_a_server_writes_to_an_idle_connection_is_no_reply():
     async with Wire(OK, OK) as wire, Client() as client:
         await ask(client, wire.origin)
         wire.writers[0].write(b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n")
-        await until(lambda: all(it.spoiled for it in client.pool.idle_since))
+        await until(lambda: all(it.connection.has_news() for it in client.pool.idle_since))
         assert await ask(client, wire.origin) == (200, b"ok")
 
 
@@ -118,27 +84,28 @@ async def test_a_body_of_any_size_arrives_whole_and_keeps_its_connection(size):
 
 
 async def test_a_refusal_is_heard_while_the_body_is_still_leaving():
-    async with Wire(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", OK, reads_bodies=False) as wire:
-        async with Client() as client:
-            assert await ask(client, wire.origin, body=bytes(50 << 20)) == (413, b"")
-            assert await ask(client, wire.origin) == (200, b"ok")
-        await until(lambda: "_write_rest" not in str(asyncio.all_tasks()))
+    refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"
+    async with Wire(refusal, OK, reads_bodies=False) as wire, Client() as client:
+        assert await ask(client, wire.origin, body=bytes(50 << 20)) == (413, b"")
+        assert await ask(client, wire.origin) == (200, b"ok")
     assert wire.connections == [0, 1]
 
 
-@pytest.mark.parametrize(("method", "connections"), [("GET", [0, 0, 1]), ("POST", [0, 0]), ("DELETE", [0, 0])])
-async def test_only_a_get_is_made_again_and_only_once(method, connections):
+@pytest.mark.parametrize(
+    ("method", "retry", "connections"), [("GET", True, [0, 0, 1]), ("GET", False, [0, 0]), ("POST", False, [0, 0])]
+)
+async def test_a_request_is_made_again_only_if_that_is_asked_for_and_only_once(method, retry, connections):
     async with Wire(OK, HANG_UP, HANG_UP, OK) as wire, Client() as client:
         await ask(client, wire.origin)
-        with pytest.raises(aiohttp.ServerDisconnectedError):
-            await ask(client, wire.origin, method)
+        with pytest.raises(ConnectionLost):
+            await ask(client, wire.origin, method, retry=retry)
     assert wire.connections == connections
 
 
 @pytest.mark.parametrize("reply", [b"SSH-2.0-OpenSSH\r\n\r\n", b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\nok"])
 async def test_a_broken_reply_is_a_declared_error(reply):
     async with Wire(reply, OK) as wire, Client() as client:
-        with pytest.raises(BROKEN):
+        with pytest.raises(HttpError):
             await ask(client, wire.origin)
         assert await ask(client, wire.origin) == (200, b"ok")
 
@@ -176,23 +143,23 @@ async def test_a_status_that_promises_no_other_is_not_waited_out(status):
         assert await asyncio.wait_for(ask(client, wire.origin), 5) == (status, b"")
 
 
-async def test_a_get_is_made_again_when_a_new_connection_is_lost():
+async def test_a_request_is_made_again_when_a_new_connection_is_lost():
     async with Wire(HANG_UP, OK) as wire, Client() as client:
-        assert await ask(client, wire.origin, "GET") == (200, b"ok")
+        assert await ask(client, wire.origin, "GET", retry=True) == (200, b"ok")
 
 
 @pytest.mark.parametrize("cause", ["a bad chunk", "our close"])
 async def test_a_reader_does_not_wait_on_a_connection_that_is_gone(cause):
     async with Wire(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n") as wire, Client() as client:
         with contextlib.closing(await client.request(wire.origin, "GET", "/", {})) as response:
-            reading = asyncio.create_task(response.content.readany())
+            reading = asyncio.create_task(response.read())
             await asyncio.sleep(0)
             if cause == "our close":
                 response.close()
             else:
                 wire.writers[0].write(b"not a size\r\n")
             await until(reading.done)
-    assert isinstance(reading.exception(), BROKEN)
+    assert isinstance(reading.exception(), HttpError)
 
 
 LARGE = bytes(1 << 20)
@@ -208,9 +175,7 @@ LARGE_REPLIES = {
 @pytest.mark.parametrize("reader", ["slow", "cut short", "gone"])
 def test_a_tls_close_loses_nothing_that_came_before_it(form, reader):
     """On uvloop, as the gateway runs."""
-    authority, own, trusting = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
-    authority.issue_cert("127.0.0.1").configure_cert(own)
-    authority.configure_trust(trusting)
+    own = server_context()
     reply = b"HTTP/1.1 200 OK\r\n" + LARGE_REPLIES[form]
 
     async def answer(incoming, writer):
@@ -220,16 +185,15 @@ def test_a_tls_close_loses_nothing_that_came_before_it(form, reader):
 
     async def read_slowly(response):
         size = 0
-        while chunk := await response.content.readany():
+        while chunk := await response.read():
             size += len(chunk)
             await asyncio.sleep(0.03)
         return size
 
     async def run():
         async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=own) as server, Client() as client:
-            origin = Origin(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", trusting)
+            origin = Origin(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", trusting())
             with contextlib.closing(await client.request(origin, "GET", "/", {})) as response:
-                protocol = response._connection.protocol
                 if reader == "gone":
                     await asyncio.sleep(0.3)
                 elif reader == "slow":
@@ -237,9 +201,131 @@ def test_a_tls_close_loses_nothing_that_came_before_it(form, reader):
                 elif form == "to the close":
                     assert await read_slowly(response) == len(LARGE) - 20
                 else:
-                    with pytest.raises(BROKEN):
+                    with pytest.raises(HttpError):
                         await read_slowly(response)
-            await until(protocol.closed.done)
             await until(lambda: not client.pool.idle_since)
 
     uvloop.run(run())
+
+
+@pytest.mark.parametrize("reply", [encoded(b"gzip", PACKED), b"HTTP/1.1 103 Hints\r\n\r\n" + OK])
+async def test_a_reply_may_come_byte_by_byte(reply):
+    async with Wire(reply[:1], OK) as wire, Client() as client:
+        asking = asyncio.create_task(ask(client, wire.origin))
+        await until(lambda: wire.bodies)
+        for byte in reply[1:]:
+            wire.writers[0].write(bytes([byte]))
+            await asyncio.sleep(0.001)
+        assert [await asking, await ask(client, wire.origin)] == [(200, b"ok")] * 2
+
+
+async def test_a_repeat_that_the_event_loop_has_not_seen_yet_is_no_reply():
+    async with Wire(OK.replace(b"\r\nok", b"\r\nno"), OK) as wire, Client() as client:
+        await ask(client, wire.origin)
+        wire.writers[0].write(OK.replace(b"\r\nok", b"\r\nno"))
+        assert await ask(client, wire.origin) == (200, b"ok")
+    assert wire.connections == [0, 1]
+
+
+@pytest.mark.parametrize("next_reply", [b"HTTP/1.1 2", OK[:-1], OK])
+async def test_a_discarded_connection_gives_nothing_to_the_request_that_has_taken_it(next_reply):
+    async with Wire(OK, next_reply, OK) as wire, Client() as client:
+        withheld = await client.request(wire.origin, "GET", "/", {})
+        asking = asyncio.create_task(client.request(wire.origin, "GET", "/", {}))
+        await until(lambda: len(wire.seen) == 2 and (asking.done() or b"OK" not in next_reply))
+        withheld.discard_connection()
+        with pytest.raises(ConnectionLost):
+            await (await asking).read()
+        assert await ask(client, wire.origin) == (200, b"ok")
+    assert wire.connections == [0, 0, 1]
+
+
+async def test_a_discarded_connection_leaves_the_pool():
+    async with Wire(OK, OK) as wire, Client() as client:
+        (await client.request(wire.origin, "GET", "/", {})).discard_connection()
+        await ask(client, wire.origin)
+    assert wire.connections == [0, 1]
+
+
+async def test_closing_a_reply_that_has_ended_leaves_its_connection_to_the_next_request():
+    async with Wire(OK, OK[:-1]) as wire, Client() as client:
+        first, second = [await client.request(wire.origin, "GET", "/", {}) for _ in range(2)]
+        first.close()
+        wire.writers[0].write(b"k")
+        assert await read_all(second) == b"ok"
+
+
+@pytest.mark.parametrize(
+    ("start", "unit"),
+    [
+        (b"HTTP/1.1 200 OK\r\nLong: ", b"a"),
+        (b"HTTP/1.1 200 OK\r\n", b"Many: a\r\n"),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nTrailer: ", b"a"),
+    ],
+    ids=["one header", "many headers", "interim replies", "a trailer"],
+)
+async def test_headers_without_end_are_refused(start, unit):
+    async with Wire(start + unit * ((1 << 20) // len(unit))) as wire, Client() as client:
+        with pytest.raises((NotHttp, ConnectionLost), match="bytes of headers"):
+            await ask(client, wire.origin)
+
+
+async def test_a_body_is_inflated_only_as_far_as_it_is_read():
+    async with Wire(encoded(b"gzip", gzip.compress(bytes(20 << 20)))) as wire, Client() as client:
+        response, sizes = await client.request(wire.origin, "GET", "/", {}), []
+        while chunk := await response.read():
+            sizes.append(len(chunk))
+    assert (sum(sizes), max(sizes)) == (20 << 20, 1 << 16)
+
+
+async def test_a_body_that_is_not_what_its_encoding_says_is_a_declared_error():
+    async with Wire(encoded(b"gzip", b"plain")) as wire, Client() as client:
+        with pytest.raises(ConnectionLost, match="not valid gzip"):
+            await ask(client, wire.origin)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("run", [uvloop.run, asyncio.run])
+def test_a_reader_who_stops_holds_the_server_back_and_then_gets_every_byte(run, secure):
+    size = 24 << 20
+
+    async def main():
+        reply = b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (size, bytes(size))
+        async with Wire(reply, secure=secure) as wire, Client() as client:
+            response, read = await client.request(wire.origin, "POST", "/", {}, bytes(size)), 0
+            assert len(wire.bodies[0]) == size
+            await asyncio.sleep(0.2)
+            while chunk := await response.read():
+                assert len(chunk) < 1 << 20
+                read += len(chunk)
+                await asyncio.sleep(0.05 if read > size - (1 << 20) else 0)
+            assert read == size
+
+    run(main())
+
+
+@pytest.mark.parametrize("target", ["/a\r\nHost: b", "/a\x00"])
+async def test_a_target_cannot_begin_a_header(target):
+    async with Wire(OK) as wire, Client() as client:
+        with pytest.raises(ValueError, match="injection"):
+            await client.request(wire.origin, "GET", target, {})
+    assert not wire.writers
+
+
+def test_what_comes_over_tls_while_the_reader_is_behind_survives_the_servers_close():
+    """uvloop's TLS transport drops it, if that is the transport that was paused."""
+    start = b"HTTP/1.1 200 OK\r\nContent-Length: 250000\r\n\r\n" + bytes(200_000)
+
+    async def main():
+        async with Wire(start, secure=True) as wire, Client() as client:
+            response = await client.request(wire.origin, "GET", "/", {})
+            await asyncio.sleep(0.1)
+            wire.writers[0].write(bytes(50_000))
+            await asyncio.sleep(0.1)
+            with socket.socket(fileno=os.dup(wire.writers[0].get_extra_info("socket").fileno())) as tcp:
+                tcp.shutdown(socket.SHUT_WR)
+            await asyncio.sleep(0.1)
+            assert len(await read_all(response)) == 250_000
+
+    uvloop.run(main())

@@ -7,14 +7,17 @@ import ssl
 import time
 import weakref
 
-import aiohttp
 import pytest
 from aiohttp import web
 from yarl import URL
 
 from gateway.outbound import pool
 from gateway.outbound.client import Client
+from gateway.outbound.connecting import Connector
+from gateway.outbound.errors import ConnectionLost
+from gateway.outbound.origins import Origin
 from gateway.push.webhooks import Webhooks
+from tests.outbound.wire import read_all
 from tests.support.upstream import Upstream, until
 
 
@@ -48,22 +51,22 @@ class Server(Upstream):
         return [[*dict.fromkeys(self.used)].index(it) for it in self.used]
 
 
-def begin(client, server):
+def begin(client, server, **options):
     url = URL(server.url)
-    return client.request(pool.Origin(str(url.origin())), "POST", url.raw_path, {}, b"{}")
+    return client.request(Origin(str(url.origin())), "POST", url.raw_path, {}, b"{}", **options)
 
 
-async def post(client, server, clock=None, after=0):
+async def post(client, server, clock=None, after=0, **options):
     if clock:
         clock.skipped += after
-    assert await (await begin(client, server)).content.read() == b"ok"
+    assert await read_all(await begin(client, server, **options)) == b"ok"
 
 
 @pytest.mark.parametrize(
     ("headers", "pause", "pattern"),
     [
-        (None, 55, [0, 1, 1, 1, 1]),
-        ({"Keep-Alive": "timeout=75"}, 55, [0, 0, 0, 0, 0]),
+        (None, 55, [0, 1, 1, 1, 2]),
+        ({"Keep-Alive": "timeout=75"}, 55, [0, 0, 0, 1, 1]),
         ({"Keep-Alive": "timeout=5"}, 4.5, [0, 1, 2, 3, 4]),
         ({"Connection": "close"}, 0, [0, 1, 2, 3, 4]),
     ],
@@ -89,22 +92,32 @@ async def test_no_call_comes_near_the_age_at_which_the_server_closed(clock, seen
         assert server.pattern == [0, 1, 1, 2]
 
 
-@pytest.mark.parametrize("how", ["reset", "silence"])
-async def test_a_connection_that_only_seemed_to_last_costs_one_call(clock, how):
+@pytest.mark.parametrize(
+    ("how", "later"), [("reset", [1, 2, 3, 4]), ("silence", [1, 2, 3, 4]), ("hang-up", [1, 1, 1, 1])]
+)
+async def test_a_connection_that_only_seemed_to_last_costs_one_call_and_a_hang_up_proves_nothing(clock, how, later):
     async with Server({"Keep-Alive": "timeout=60"}) as server, Client() as client:
         await post(client, server)
         answer = server.reply
         server.reply = lambda call: (call.request.transport.abort() or {}) if how == "reset" else asyncio.Event().wait()
-        lost = asyncio.create_task(post(client, server, clock, 20))
+        lost = asyncio.create_task(post(client, server, clock, 20, timed_out=lambda: how == "silence"))
         await until(lambda: len(server.used) == 2)
-        if how == "silence":
+        if how != "reset":
             lost.cancel()
-        with pytest.raises((aiohttp.ClientError, asyncio.CancelledError)):
+        with pytest.raises((ConnectionLost, asyncio.CancelledError)):
             await lost
         server.reply = answer
         for _ in range(4):
             await post(client, server, clock, 20)
-        assert server.pattern == [0, 0, 1, 2, 3, 4]
+        assert server.pattern == [0, 0, *later]
+
+
+async def test_a_busy_connection_is_replaced_at_its_greatest_age(clock):
+    async with Server({"Keep-Alive": "timeout=60"}) as server, Client() as client:
+        for _ in range(10):
+            await post(client, server, clock, 20)
+        assert server.pattern == [0] * 5 + [1] * 5
+        await until(lambda: not server.still_open)
 
 
 async def test_the_gateways_own_closes_teach_nothing(clock):
@@ -136,10 +149,10 @@ async def test_a_witness_is_closed_in_the_end_and_with_its_client(clock):
     async with Server() as server:
         async with Client() as client:
             await post(client, server)
-            await post(client, server, clock, pool.LONGEST - 0.1)
+            await post(client, server, clock, pool.LONGEST_IDLE - 0.1)
             await until(lambda: server.used[0].is_closing())
             await post(client, server, clock, 30)
-            await post(client, server, clock, pool.LONGEST - 0.9)
+            await post(client, server, clock, pool.LONGEST_IDLE - 0.9)
             assert server.pattern == [0, 1, 1, 2]
         await until(lambda: not server.still_open)
     del client
@@ -147,10 +160,16 @@ async def test_a_witness_is_closed_in_the_end_and_with_its_client(clock):
 
 
 async def test_tcp_probes_an_idle_connection():
-    async with Server() as server, Client() as client:
+    copies = []
+
+    def make_socket(address):
+        copies.append((made := socket.socket(*address[:3])).dup())
+        return made
+
+    async with Server() as server, Client(Connector(socket_factory=make_socket)) as client:
         await post(client, server)
-        (kept,) = client.pool.idle_since
-        assert kept.protocol.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        with copies[0] as kept:
+            assert kept.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
 async def test_a_webhook_whose_body_follows_its_headers_keeps_its_connection(clock):
@@ -179,8 +198,8 @@ async def test_a_webhook_whose_body_follows_its_headers_keeps_its_connection(clo
 async def test_a_tls_context_is_let_go_with_its_last_connection():
     """Each reload may make new ones, and one that holds the system's CAs takes most of a megabyte."""
     async with Server() as server, Client(most_idle=0) as client:
-        origin = pool.Origin(str(URL(server.url).origin()), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        await (await client.request(origin, "POST", URL(server.url).raw_path, {}, b"{}")).content.read()
+        origin = Origin(str(URL(server.url).origin()), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        await read_all(await client.request(origin, "POST", URL(server.url).raw_path, {}, b"{}"))
         context = weakref.ref(origin.tls)
         del origin
         await until(lambda: gc.collect() >= 0 and context() is None)

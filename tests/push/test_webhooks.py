@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-from aiohttp.abc import AbstractResolver
 
 from gateway.protocol.errors import GatewayError
 from gateway.push.registrations import Details, Registration
@@ -16,16 +15,12 @@ PRIVATE_4 = ["127.0.0.1", "10.0.0.1", "169.254.0.9", "100.64.0.1", "0.0.0.0", "2
 PRIVATE_6 = ["::1", "fe80::1", "fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]
 
 
-class Answers(AbstractResolver):
+class Answers:
     def __init__(self):
         self.addresses = []
 
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        same = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
-        return [{"host": address, **same} for address in self.addresses]
-
-    async def close(self):
-        pass
+    async def __call__(self, host, port):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port)) for address in self.addresses]
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any
 
@@ -73,6 +73,7 @@ class GrpcTransport:
         *,
         streaming: bool,
         sign: Sign | None,
+        on_sent: Callable[[], None],
     ) -> "GrpcReply":
         if sign:
             raise _misconfigured("`credentials` that sign each request cannot be used over gRPC")
@@ -89,6 +90,7 @@ class GrpcTransport:
         seconds = None if deadline == math.inf else deadline - monotonic() + _DEADLINE_SLACK_SECONDS
         # On the wire a reply is a stream of one message. Called as that, it is read only when it is asked for.
         method: Any = channel.grpc.unary_stream(request.path)
+        on_sent()
         call = method(data, metadata=metadata, timeout=seconds)
         reply = GrpcReply(call, channel, signature.reply, lease, streaming=streaming)
         try:
@@ -130,9 +132,9 @@ class GrpcReply:
     def labelled(self) -> bool:
         return self.status == 200
 
-    async def open(self, patience: float | None) -> None:
+    async def open(self, read_timeout: float | None) -> None:
         try:
-            first = await self._receive(patience)
+            first = await self._receive(read_timeout)
         except TimeoutError:
             return
         except grpc.aio.AioRpcError as error:
@@ -148,20 +150,20 @@ class GrpcReply:
     async def body(self) -> jsontext.Buffer:
         return self._ahead.pop() if self._ahead else b""
 
-    async def events(self, patience: float | None) -> list[jsontext.Buffer] | None:
+    async def events(self, read_timeout: float | None) -> list[jsontext.Buffer] | None:
         if self._ahead:
             return [self._ahead.pop()]
         try:
-            data = await self._receive(patience) if self._channel or self._pending else None
+            data = await self._receive(read_timeout) if self._channel or self._pending else None
         except grpc.aio.AioRpcError as error:
             return [self._explain(error, opened=True)[1]]
         return None if data is None else [await self._transcode(data)]
 
-    async def _receive(self, patience: float | None) -> bytes | None:
+    async def _receive(self, read_timeout: float | None) -> bytes | None:
         """To cancel a read cancels the call, so one that may be given up runs as a task."""
-        if patience is not None:
+        if read_timeout is not None:
             self._pending = self._pending or asyncio.create_task(self._read())
-            if not (await asyncio.wait([self._pending], timeout=patience))[0]:
+            if not (await asyncio.wait([self._pending], timeout=read_timeout))[0]:
                 raise TimeoutError
         pending, self._pending = self._pending, None
         return await (pending or self._read())

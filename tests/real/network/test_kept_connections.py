@@ -11,8 +11,10 @@ import trustme
 
 from benchmarks.relay import Relay
 from gateway.outbound.client import Client
-from gateway.outbound.pool import Origin
+from gateway.outbound.errors import ConnectionLost
+from gateway.outbound.origins import Origin
 from tests.interop.environments import environment
+from tests.outbound.wire import read_all
 from tests.support.processes import Server, free_port
 from tests.support.upstream import ask, send
 
@@ -60,9 +62,10 @@ async def far_away(server_port, scheme="http"):
 async def post(session, url):
     if isinstance(session, Client):
         reply = await session.request(Origin(url.rstrip("/")), "POST", "/", {}, b"{}")
+        await read_all(reply)
     else:
         reply = await session.post(url, data=b"{}")
-    await reply.content.read()
+        await reply.read()
     return reply.status
 
 
@@ -73,7 +76,7 @@ async def post_after(pauses, session, url):
         await asyncio.sleep(pause)
         try:
             assert await post(session, url) == 200
-        except aiohttp.ClientConnectionError:
+        except (aiohttp.ClientConnectionError, ConnectionLost):
             lost += 1
     return lost
 
