@@ -143,9 +143,9 @@ class Stream:
         # Without the label it may be a plain reply, which has `timeouts.reply`.
         deadline = lease.deadline(conversation.link.timeouts.silence, SILENT) if streaming else self._opening_deadline()
         try:
-            impatient = rules.may_need_task and streaming and rules.lacks_opening
+            awaits_opening = rules.may_need_task and streaming and rules.lacks_opening
             with deadline:
-                events = await upstream.read(_GRACE_SECONDS if impatient else None)
+                events = await upstream.read(_GRACE_SECONDS if awaits_opening else None)
         except TimeoutError:  # a subscriber gets its Task at once, even if the upstream does not open with one
             await self._fetch_for(None)
         except AgentError as error:

@@ -74,7 +74,7 @@ async def test_a_failure_says_what_became_of_a_send(rig, sent, delivery, retry_a
 
 @pytest.mark.parametrize("named", [{}, {"contextId": "chosen"}])
 async def test_only_the_large_event_of_a_read_goes_to_the_thread(rig, monkeypatch, named):
-    async def in_one_read(answer, patience):
+    async def in_one_read(answer, read_timeout):
         texts, answer._texts = answer._texts, []
         return texts or None
 
