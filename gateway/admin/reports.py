@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from gateway.admin.usage import UsageCounter
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.metrics import Metrics
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class Reports:
     def __init__(self, metrics: Metrics, logs: Logs, usage: UsageCounter, tracer: "Tracer | None") -> None:
         self._metrics, self._logs, self._usage, self._tracer = metrics, logs, usage, tracer
-        self._ended: list[tuple[Call, float]] = []
+        self._ended: list[tuple[CallReport, float]] = []
 
-    def add(self, call: Call) -> None:
+    def add(self, call: CallReport) -> None:
         if not self._ended:
             asyncio.get_running_loop().call_soon(self.flush)
         self._ended.append((call, monotonic() - call.started))

@@ -10,7 +10,7 @@ from gateway.admin.console.recent import Recent
 from gateway.protocol.errors import Problem
 from gateway.store.contract import OTHER_CLIENTS, Store, StoreDown, Usage, UsageKey, UsageRow
 from gateway.store.formats import NAME_CHARACTERS
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 ANONYMOUS = "(anonymous)"
 UNNAMED = "(no client id)"
@@ -27,7 +27,7 @@ class UsageCounter:
         self._store = store
         self._counts: dict[tuple[str, str, str], list[int]] = {}
 
-    def count(self, call: Call, seconds: float) -> None:
+    def count(self, call: CallReport, seconds: float) -> None:
         if trouble := trouble_of(call, seconds):
             self.recent.failures.add(call, trouble, seconds, time.time())
         client = call.client[:NAME_CHARACTERS] or _unnamed_client(call)
@@ -61,7 +61,7 @@ class UsageCounter:
                 await self._store.add_usage({UsageKey(*key): Usage(*counts) for key, counts in batch.items()})
 
 
-def _unnamed_client(call: Call) -> str:
+def _unnamed_client(call: CallReport) -> str:
     if call.caller:
         return UNNAMED
     return UNAUTHENTICATED if call.error and call.error.problem is Problem.UNAUTHENTICATED else ANONYMOUS

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gateway import hooks
 from gateway.config.policy import Hook
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def build_hooks(configs: Sequence[Hook]) -> Hooks | None:
     return built if configs else None
 
 
-async def run_hooks(steps: Sequence[Step], report: Call, *arguments: object) -> None:
+async def run_hooks(steps: Sequence[Step], report: CallReport, *arguments: object) -> None:
     for step in steps:
         began = monotonic()
         try:

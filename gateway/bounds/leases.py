@@ -23,7 +23,7 @@ from gateway.bounds.memory import Budget, Reservation
 from gateway.bounds.turns import Turns
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 
 class CallerLeft(GatewayError):
@@ -59,7 +59,7 @@ class Leases:
         self.draining = False
         self.background: set[asyncio.Task[Any]] = set()
 
-    def begin(self, limits: Limits, report: Call) -> "Lease":
+    def begin(self, limits: Limits, report: CallReport) -> "Lease":
         """The lease must be closed."""
         lease = Lease(self, limits, report, self.budget.reserve(limits, {}), Claim(self.gate, {}))
         lease.memory.on_stall = lease.make_way
@@ -98,7 +98,7 @@ class Lease(Struct, eq=False):
 
     leases: Leases
     limits: Limits
-    report: Call
+    report: CallReport
     memory: Reservation
     _place: Claim  # its place among the open calls
     task: asyncio.Task[Any] | None = None  # the task that is inside a scope

@@ -16,7 +16,7 @@ from gateway.protocol.errors import GatewayError
 from gateway.protocol.jsontext import Buffer
 from gateway.protocol.model import Json
 from gateway.protocol.operations import SENDS, Operation
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 
 class Inbound(Protocol):
@@ -37,7 +37,7 @@ class Request(Struct, frozen=True):
     agent_id: str
     headers: CIMultiDictProxy[str]
     lease: Lease
-    report: Call
+    report: CallReport
     reply_headers: dict[str, str]
     bad_version: GatewayError | None = None  # told only once the caller is known
 

@@ -8,7 +8,7 @@ from gateway.config.schema import Limits
 from gateway.core.failures import explain
 from gateway.core.requests import Events, Reply, Request, Result
 from gateway.protocol.errors import GatewayError
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 
 class Exchange(Protocol):
@@ -29,10 +29,12 @@ class Exchange(Protocol):
 class Calls:
     """Opens and closes calls. The `begin` and `end` callbacks get each call's report."""
 
-    def __init__(self, leases: Leases, begin: Callable[[Call], None] | None, end: Callable[[Call], None]) -> None:
+    def __init__(
+        self, leases: Leases, begin: Callable[[CallReport], None] | None, end: Callable[[CallReport], None]
+    ) -> None:
         self._leases, self._begin, self._end = leases, begin, end
 
-    def begin(self, limits: Limits, report: Call) -> Lease:
+    def begin(self, limits: Limits, report: CallReport) -> Lease:
         """The call must go on to `serve`, and then to `end`."""
         if self._begin:
             self._begin(report)

@@ -12,7 +12,7 @@ MAX_VALUE = 256  # characters that are reported of a value that a caller or an a
 MAX_MESSAGE = 2000  # characters that are reported of the gateway's own text, which may quote such a value
 
 
-class Call(Struct):
+class CallReport(Struct):
     """Empty text means "not known" or "does not apply". Times are from `time.monotonic`."""
 
     request_id: str

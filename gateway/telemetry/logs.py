@@ -16,7 +16,7 @@ from typing import IO, Any
 import msgspec
 
 from gateway.config.schema import Log
-from gateway.telemetry.call import FAILURES, MAX_MESSAGE, MAX_VALUE, Call
+from gateway.telemetry.call import FAILURES, MAX_MESSAGE, MAX_VALUE, CallReport
 from gateway.telemetry.records import message_of, traceback_of
 from gateway.telemetry.sink import Sink
 
@@ -137,7 +137,7 @@ class Logs:
         logging.getLogger("gateway").setLevel(level)
         logging.getLogger().setLevel(max(level, logging.WARNING))
 
-    def call(self, call: Call, seconds: float) -> None:
+    def call(self, call: CallReport, seconds: float) -> None:
         failed = call.outcome in FAILURES
         if not (self._shows_failures if failed else self._shows_calls):
             return

@@ -20,7 +20,7 @@ from prometheus_client import (
 )
 
 from gateway.protocol.operations import STREAMS, Operation
-from gateway.telemetry.call import MAX_VALUE, Call
+from gateway.telemetry.call import MAX_VALUE, CallReport
 
 NAMESPACE = "a2a_gateway"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -101,7 +101,7 @@ class Metrics:
         self._dropped_so_far = 0
         self._rendering = asyncio.Lock()  # so that scrapes, however many, take one thread
 
-    def call(self, call: Call, seconds: float) -> None:
+    def call(self, call: CallReport, seconds: float) -> None:
         agent = call.agent
         self._calls(agent, call.method, call.binding, call.dialect, call.upstream_dialect, call.outcome).inc()
         if call.outcome != "refused":  # a flood of quick refusals would make a slow agent look fast

@@ -16,7 +16,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
-from gateway.telemetry.call import FAILURES, MAX_MESSAGE, MAX_VALUE, Call
+from gateway.telemetry.call import FAILURES, MAX_MESSAGE, MAX_VALUE, CallReport
 
 CLOSE_SECONDS = 3
 
@@ -34,7 +34,7 @@ class Tracer:
         # It would quote each malformed `tracestate`, so that callers could write to the log at will.
         logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallReport) -> None:
         """Start the span under the caller's, and make it the parent that the upstream is shown."""
         parent = self._w3c.extract({"traceparent": call.traceparent, "tracestate": call.tracestate}, Context())
         call.span = span = self._tracer.start_span("call", parent, SpanKind.SERVER)
@@ -43,7 +43,7 @@ class Tracer:
         call.traceparent = onward.get("traceparent", "")
         call.tracestate = onward.get("tracestate", "")
 
-    def end(self, call: Call) -> None:
+    def end(self, call: CallReport) -> None:
         span = call.span
         if not isinstance(span, Span) or not span.is_recording():
             return

@@ -25,7 +25,7 @@ from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
 from gateway.protocol.pairs import pair_of
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.upstream import call_ids, marks, refusals, secrets
 from gateway.upstream.errors import Broken, NotConnected, error_page
 from gateway.upstream.replicas import Replica
@@ -63,7 +63,7 @@ class Sender(Struct, frozen=True):
     extensions: str
     session_salt: bytes  # keeps two callers' sessions apart even if their tags are the same
     lease: Lease
-    report: Call
+    report: CallReport
     reply_headers: dict[str, str]
 
 

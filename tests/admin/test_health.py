@@ -5,7 +5,7 @@ import pytest
 from gateway.admin.console.health import MEMORY_SECONDS, PATIENCE_SECONDS, Health, trouble_of
 from gateway.protocol import model
 from gateway.protocol.errors import AgentError, GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 GOOD = {"state": model.COMPLETED}
 BROKE = {"outcome": "upstream_failed", "error": GatewayError(Problem.UPSTREAM_FAILED, "", cause="it broke")}
@@ -16,7 +16,7 @@ REFUSED = {"outcome": "refused", "error": GatewayError(Problem.RATE_LIMITED, "")
 
 def call(started, **fields):
     usual = {"agent": "a", "binding": "jsonrpc", "method": "SendMessage", "upstream_dialect": "1.0"}
-    return Call("r", started, **usual | fields)
+    return CallReport("r", started, **usual | fields)
 
 
 def waiting(since):

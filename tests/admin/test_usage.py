@@ -11,14 +11,14 @@ from gateway.protocol.errors import GatewayError, Problem
 from gateway.store.contract import OTHER_CLIENTS, Usage, UsageKey, UsageRow
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.redis import RedisStore
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from tests.support.upstream import Upstream, ask, send, until
 
 _SEND = {"binding": "jsonrpc", "method": "SendMessage"}
 
 
 def call(client="app", dialect="0.3", agent="a", **fields):
-    return Call("r", 0, agent=agent, dialect=dialect, client=client, **{"caller": client, **_SEND, **fields})
+    return CallReport("r", 0, agent=agent, dialect=dialect, client=client, **{"caller": client, **_SEND, **fields})
 
 
 def refused(problem, **fields):

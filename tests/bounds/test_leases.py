@@ -8,7 +8,7 @@ import pytest
 from gateway.bounds.leases import CallerLeft, Leases
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 LATE = GatewayError(Problem.UPSTREAM_TIMEOUT, "late")
 LATER = GatewayError(Problem.UPSTREAM_TIMEOUT, "later")
@@ -25,7 +25,7 @@ async def lease():
             await leases.expire()
 
     watchdog = asyncio.create_task(watch())
-    with contextlib.closing(leases.begin(Limits(), Call("", 0))) as lease:
+    with contextlib.closing(leases.begin(Limits(), CallReport("", 0))) as lease:
         yield lease
     watchdog.cancel()
 

@@ -5,7 +5,7 @@ from gateway.bounds.leases import MAX_STALLED_READERS, STALLED_READER, Leases
 from gateway.bounds.turns import Turns
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 
 async def start(line, caller, started):
@@ -36,7 +36,7 @@ async def test_of_too_many_callers_that_do_not_read_the_longest_stalled_are_cut_
     leases, cut = Leases(), []
 
     async def stall(number):
-        lease = leases.begin(Limits(), Call("", 0))
+        lease = leases.begin(Limits(), CallReport("", 0))
         lease.writing = True
         try:
             with lease.deadline(1000 + number, STALLED_READER):

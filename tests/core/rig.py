@@ -17,7 +17,7 @@ from gateway.protocol.bindings.negotiation import negotiate_jsonrpc
 from gateway.protocol.errors import GatewayError
 from gateway.push.configs import PushConfigs
 from gateway.store.embedded import EmbeddedStore
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.telemetry.metrics import Metrics
 from tests.guarantees.stage import keyed
 
@@ -93,7 +93,7 @@ class Rig:
     def request(self, caller, agent, body):
         envelope, _ = negotiate_jsonrpc("1.0" if body["method"][0].isupper() else "", None)
         headers = CIMultiDictProxy(CIMultiDict({"X-API-Key": f"key-{caller}"}))
-        report = Call("request", monotonic())
+        report = CallReport("request", monotonic())
         with contextlib.closing(self.leases.begin(self.config.limits, report)) as lease:
             yield Request(Body(body), envelope, agent, headers, lease, report, {})
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.protocol.errors import Fault, GatewayError, Problem
 from gateway.protocol.operations import Operation
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.telemetry.metrics import Health, Metrics, QuotaUse
 from tests.deploy.tools import DEPLOY, run
 from tests.support.processes import ROOT
@@ -34,7 +34,7 @@ async def exposed():
     known = {"first_event": 1, "events": 1, "resumes": 1, "polls": 1, "hook_seconds": 1, "sunset": True, "lost": ["x"]}
     for fault in ("quota", "overloaded"):
         error = GatewayError(Problem.UNAVAILABLE, "", fault=fault)
-        metrics.call(Call("r", 0, "a", Operation.SEND, "jsonrpc", "0.3", "1.0", error=error, **known), 1)
+        metrics.call(CallReport("r", 0, "a", Operation.SEND, "jsonrpc", "0.3", "1.0", error=error, **known), 1)
     return (await metrics.render())[0].decode()
 
 

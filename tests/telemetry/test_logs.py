@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gateway.config.schema import Log
 from gateway.protocol.errors import AgentError, GatewayError, Problem
-from gateway.telemetry.call import MAX_VALUE, Call
+from gateway.telemetry.call import MAX_VALUE, CallReport
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.sink import MAX_LINES, Sink
 from tests.telemetry.peers import Agent, until
@@ -80,7 +80,7 @@ def test_a_call_is_one_line_with_all_that_is_known(logs):
     }
     traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
     times = {"started": 0, "first_event": 0.5, "hook_seconds": 0.25}
-    logs.call(Call(error=error, lost=["y", "x", "y"], traceparent=traceparent, **times, **known), 2)
+    logs.call(CallReport(error=error, lost=["y", "x", "y"], traceparent=traceparent, **times, **known), 2)
     [line] = logs.lines()
     assert line.pop("time").endswith("Z")
     assert line == known | why | {
@@ -99,12 +99,12 @@ def test_a_call_is_one_line_with_all_that_is_known(logs):
 
 
 def test_empty_fields_are_left_out(logs):
-    logs.call(Call("r", 0), 0)
+    logs.call(CallReport("r", 0), 0)
     assert list(logs.lines()[0]) == ["time", "level", "message", "request_id", "outcome", "status", "duration_ms"]
 
 
 def test_an_agents_error_is_logged_by_its_code_alone(logs):
-    logs.call(Call("r", 0, outcome="agent_error", error=AgentError(-1, SECRET, {"input": SECRET})), 0)
+    logs.call(CallReport("r", 0, outcome="agent_error", error=AgentError(-1, SECRET, {"input": SECRET})), 0)
     [line] = logs.lines()
     assert (line["code"], line["reason"]) == (-1, "AGENT_ERROR")
     assert SECRET not in logs.text()
@@ -114,7 +114,7 @@ def test_an_agents_error_is_logged_by_its_code_alone(logs):
 @given(value=st.text(st.characters() | st.sampled_from('\n\r\x1b\x85\x9b\u2028\u202e\udc80" '), min_size=1))
 def test_a_chosen_value_stays_text_on_one_line(tmp_path, format, value):
     logs = Captured(tmp_path / "log", format=format)
-    logs.call(Call(value, 0, caller=value, task_id=value, traceparent=f"00-{value}"), 0)
+    logs.call(CallReport(value, 0, caller=value, task_id=value, traceparent=f"00-{value}"), 0)
     logging.getLogger("gateway.any").warning("%s", value)
     lines = logs.text().splitlines()
     assert len(lines) == 2
@@ -125,13 +125,13 @@ def test_a_chosen_value_stays_text_on_one_line(tmp_path, format, value):
 
 def test_a_value_cannot_pose_as_another_field_in_text(tmp_path):
     logs = Captured(tmp_path / "log", format="text")
-    logs.call(Call("r", 0, caller='x" client=admin', task_id="t"), 0)
+    logs.call(CallReport("r", 0, caller='x" client=admin', task_id="t"), 0)
     assert logs.text().endswith(' caller="x\\" client=admin" task_id=t\n')
 
 
 def test_long_values_are_cut(logs):
     fields = dict.fromkeys(["request_id", "caller", "client", "address", "task_id", "context_id"], "x" * 100_000)
-    logs.call(Call(started=0, error=GatewayError(Problem.FORBIDDEN, "", cause="x" * 100_000), **fields), 0)
+    logs.call(CallReport(started=0, error=GatewayError(Problem.FORBIDDEN, "", cause="x" * 100_000), **fields), 0)
     logging.getLogger("gateway.any").warning("x" * 100_000)
     assert len(logs.text()) < 6500
 
@@ -141,7 +141,7 @@ def test_auto_is_text_on_a_terminal():
     with open(terminal, "w") as stream, open(reader, "rb", buffering=0) as screen:
         logs = Logs(Log(), stream)
         logs.start()
-        logs.call(Call("r", 0), 0)
+        logs.call(CallReport("r", 0), 0)
         logs.close()
         assert b" INFO    call request_id=r outcome=ok" in screen.read(1000)
 
@@ -149,8 +149,8 @@ def test_auto_is_text_on_a_terminal():
 def test_the_level_can_change_and_libraries_stay_at_warning(logs):
     for level in ("debug", "warning", "error"):
         logs.configure(Log(level=level))
-        logs.call(Call(f"ok at {level}", 0), 0)
-        logs.call(Call(f"failed at {level}", 0, outcome="gateway_failed"), 0)
+        logs.call(CallReport(f"ok at {level}", 0), 0)
+        logs.call(CallReport(f"failed at {level}", 0, outcome="gateway_failed"), 0)
         logging.getLogger("gateway.any").debug("ours at %s", level)
         logging.getLogger("library").info("chatter at %s", level)
         logging.getLogger("library").warning("theirs at %s", level)
@@ -162,7 +162,7 @@ def test_the_level_can_change_and_libraries_stay_at_warning(logs):
 
 async def test_lines_are_written_without_a_close(logs):
     for count in (1, 2, 3):
-        logs.call(Call("r", 0), 0)
+        logs.call(CallReport("r", 0), 0)
         await until(lambda count=count: logs.path.read_text().count("\n") == count)
     assert len(logs.lines()) == 3
 
@@ -259,7 +259,7 @@ sink.CLOSE_SECONDS = 0.2
 log = logs.Logs(logs.Log())
 log.start()
 for _ in range(5000):
-    log.call(logs.Call("r", 0), 0)
+    log.call(logs.CallReport("r", 0), 0)
 log.close()
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:

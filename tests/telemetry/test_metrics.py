@@ -4,7 +4,7 @@ import threading
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.operations import Operation
 from gateway.telemetry import metrics as module
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.telemetry.metrics import Health, Metrics, QuotaUse
 from tests.telemetry.peers import samples
 
@@ -16,7 +16,7 @@ async def scrape(metrics):
 
 
 def call(method=Operation.SEND, agent="a", **more):
-    return Call("r", 0, agent, method, "jsonrpc", "0.3", "1.0", **more)
+    return CallReport("r", 0, agent, method, "jsonrpc", "0.3", "1.0", **more)
 
 
 async def test_calls_are_counted_and_timed():

@@ -5,7 +5,7 @@ from opentelemetry import trace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 from gateway.telemetry.traces import Tracer
 from tests.telemetry.peers import Receiver, attributes
 
@@ -23,7 +23,9 @@ async def export(*calls, path=""):
 
 
 async def test_a_span_lies_between_the_callers_and_the_upstreams():
-    call = Call("r", 0, "a", "GetTask", traceparent=f"00-{TRACE}-{PARENT}-01", tracestate="k=v", task_id="t\udc80")
+    call = CallReport(
+        "r", 0, "a", "GetTask", traceparent=f"00-{TRACE}-{PARENT}-01", tracestate="k=v", task_id="t\udc80"
+    )
     receiver = await export(call)
     [span] = receiver.spans
     assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)
@@ -36,7 +38,7 @@ async def test_a_span_lies_between_the_callers_and_the_upstreams():
 
 @pytest.mark.parametrize("traceparent", ["", "nonsense", f"00-{'0' * 32}-{PARENT}-01"])
 async def test_without_a_valid_parent_a_trace_begins(traceparent):
-    call = Call("r", 0, traceparent=traceparent, tracestate="k=v")
+    call = CallReport("r", 0, traceparent=traceparent, tracestate="k=v")
     [span] = (await export(call)).spans
     assert not span.parent_span_id
     assert call.traceparent.startswith(f"00-{span.trace_id.hex()}-{span.span_id.hex()}-")
@@ -44,20 +46,20 @@ async def test_without_a_valid_parent_a_trace_begins(traceparent):
 
 
 async def test_a_trace_that_the_caller_does_not_sample_is_passed_on_unrecorded():
-    call = Call("r", 0, traceparent=f"00-{TRACE}-{PARENT}-00")
+    call = CallReport("r", 0, traceparent=f"00-{TRACE}-{PARENT}-00")
     assert (await export(call)).spans == []
     assert call.traceparent.split("-")[1::2] == [TRACE, "00"]
 
 
 async def test_a_malformed_tracestate_is_dropped_without_a_log_line(caplog):
-    call = Call("r", 0, traceparent=f"00-{TRACE}-{PARENT}-01", tracestate="NOT VALID")
+    call = CallReport("r", 0, traceparent=f"00-{TRACE}-{PARENT}-01", tracestate="NOT VALID")
     await export(call)
     assert (call.tracestate, caplog.text) == ("", "")
 
 
 async def test_a_failure_marks_the_span_and_a_refusal_does_not():
-    failed = Call("r", 0, outcome="upstream_failed", error=GatewayError(Problem.UPSTREAM_FAILED, ""))
-    refused = Call("r", 0, outcome="refused", error=GatewayError(Problem.FORBIDDEN, ""))
+    failed = CallReport("r", 0, outcome="upstream_failed", error=GatewayError(Problem.UPSTREAM_FAILED, ""))
+    refused = CallReport("r", 0, outcome="refused", error=GatewayError(Problem.FORBIDDEN, ""))
     assert [(span.status.code, attributes(span)["error.type"]) for span in (await export(failed, refused)).spans] == [
         (Status.STATUS_CODE_ERROR, "UPSTREAM_FAILED"),
         (Status.STATUS_CODE_UNSET, "FORBIDDEN"),
@@ -68,7 +70,7 @@ async def test_a_span_says_why_its_call_failed_without_the_errors_message():
     why = {"cause": "c" * 1000, "fault": "certificate", "remedy": "set `tls.ca_file`"}
     error = GatewayError(Problem.UPSTREAM_FAILED, "quoted content", facts={"delivery": "not_sent"}, **why)
     known = {"task_id": "t", "state": "TASK_STATE_WORKING", "replica": "https://one", "resumes": 2, "polls": 3}
-    [span] = (await export(Call("r", 0, error=error, **known))).spans
+    [span] = (await export(CallReport("r", 0, error=error, **known))).spans
     wanted = why | known | {"party": "upstream", "delivery": "not_sent"}
     assert {name: attributes(span)[f"a2a.{name}"] for name in wanted} == wanted
     assert b"quoted content" not in span.SerializeToString()
@@ -76,9 +78,9 @@ async def test_a_span_says_why_its_call_failed_without_the_errors_message():
 
 @pytest.mark.parametrize(("given", "used"), [("", "/v1/traces"), ("/", "/v1/traces"), ("/otlp/in", "/otlp/in")])
 async def test_an_endpoint_without_a_path_gets_the_standard_one(given, used):
-    assert (await export(Call("r", 0), path=given)).paths == [used]
+    assert (await export(CallReport("r", 0), path=given)).paths == [used]
 
 
 async def test_the_service_can_be_renamed(monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "edge")
-    assert (await export(Call("r", 0))).resource["service.name"] == "edge"
+    assert (await export(CallReport("r", 0))).resource["service.name"] == "edge"

@@ -10,7 +10,7 @@ from msgspec import Struct, to_builtins
 
 from gateway.admin.console.health import Trouble
 from gateway.protocol import jsontext
-from gateway.telemetry.call import MAX_VALUE, Call
+from gateway.telemetry.call import MAX_VALUE, CallReport
 
 PER_REASON = 200
 
@@ -37,7 +37,7 @@ class Failures:
     def __init__(self) -> None:
         self._by_reason: dict[str, deque[Failure]] = defaultdict(lambda: deque(maxlen=PER_REASON))
 
-    def add(self, call: Call, trouble: Trouble, seconds: float, now: float) -> None:
+    def add(self, call: CallReport, trouble: Trouble, seconds: float, now: float) -> None:
         failure = Failure(now, round(seconds, 3), call.request_id[:MAX_VALUE], *trouble, call.status)
         failure.agent, failure.method, failure.replica = call.agent, call.method, call.replica
         failure.client, failure.caller = call.client[:MAX_VALUE], call.caller[:MAX_VALUE]

@@ -25,7 +25,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import JSON
 from gateway.protocol.dialects import DIALECTS
 from gateway.store.contract import StoreDown
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".svg": "image/svg+xml", ".css": "text/css", ".js": "text/javascript"}
@@ -49,7 +49,7 @@ _MAX_TRANSLATIONS = 8
 _CACHE_FACTOR = 20
 _MAX_CACHE_SECONDS = 3
 
-OpenCalls = Callable[[], Iterable[Call]]
+OpenCalls = Callable[[], Iterable[CallReport]]
 
 
 class _Refusal(Exception):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from gateway.protocol import model
 from gateway.protocol.errors import Problem
 from gateway.protocol.operations import SENDS
-from gateway.telemetry.call import FAILURES, Call
+from gateway.telemetry.call import FAILURES, CallReport
 
 JUDGED_CALLS = 5
 RECOVERY_CALLS = 3
@@ -28,7 +28,7 @@ class Trouble(NamedTuple):
     cause: str
 
 
-def trouble_of(call: Call, seconds: float) -> Trouble | None:
+def trouble_of(call: CallReport, seconds: float) -> Trouble | None:
     """None for a call that went well. That includes a stream whose caller left while the agent was answering."""
     if error := call.error:
         reason, cause = error.problem.name, error.cause[:_MAX_CAUSE]
@@ -70,7 +70,7 @@ class Health:
     def __init__(self) -> None:
         self._agents: dict[str, _History] = {}
 
-    def add(self, call: Call, trouble: Trouble | None, seconds: float) -> None:
+    def add(self, call: CallReport, trouble: Trouble | None, seconds: float) -> None:
         failed = trouble is not None and trouble.kind == "failed"
         if not (failed or (call.upstream_dialect and call.outcome != "refused")):
             return
@@ -83,7 +83,7 @@ class Health:
             before = history.slowest.get(call.method, 0) * _SLOWEST_FADE
             history.slowest[call.method] = max(call.first_event or seconds, before)
 
-    def judge(self, names: Iterable[str], open_calls: Iterable[Call], now: float) -> dict[str, Verdict]:
+    def judge(self, names: Iterable[str], open_calls: Iterable[CallReport], now: float) -> dict[str, Verdict]:
         open_by_agent = defaultdict(list)
         for call in open_calls:
             if call.binding:
@@ -95,7 +95,7 @@ class Health:
         }
 
 
-def _judge(history: _History, open_calls: list[Call], now: float) -> Verdict:
+def _judge(history: _History, open_calls: list[CallReport], now: float) -> Verdict:
     judged = [it for it in history.latest if it[0] > now - MEMORY_SECONDS]
     waits = []
     for call in open_calls:

@@ -16,7 +16,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.model import Json
 from gateway.store import formats
 from gateway.store.contract import Limit, Store, StoreDown
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 # A store that hangs must not make the whole page stale.
 _STORE_SECONDS = 1
@@ -24,7 +24,7 @@ _AGENTS_PER_TURN = 200
 _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 
 
-async def document(core: Core, recent: Recent, open_calls: Iterable[Call], started: float) -> bytes:
+async def document(core: Core, recent: Recent, open_calls: Iterable[CallReport], started: float) -> bytes:
     """The agents and the last ten minutes, as this process sees them."""
     agents = core.agents.by_name
     # Both are read with no `await` between them, so that the counts and the health cover the same calls.

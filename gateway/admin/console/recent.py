@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.admin.console.failures import Failures
 from gateway.admin.console.health import Health, Trouble
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 SLOT_SECONDS = 10
 SLOTS = 60
@@ -33,7 +33,7 @@ class Recent:
         self.failures = Failures()
         self._slots: deque[Slot] = deque([(0, {})], SLOTS)
 
-    def count(self, call: Call, trouble: Trouble | None, now: int, *, identified: bool) -> None:
+    def count(self, call: CallReport, trouble: Trouble | None, now: int, *, identified: bool) -> None:
         number, tallies = self._slots[-1]
         if number != now // SLOT_SECONDS:
             self._slots.append((now // SLOT_SECONDS, tallies := {}))

@@ -16,7 +16,7 @@ from gateway.protocol.bindings.binding import EVENT_STREAM, Envelope
 from gateway.protocol.bindings.jsonrpc import PEEK_BYTES, JsonRpcEnvelope
 from gateway.protocol.bindings.negotiation import refuses_in_a_frame
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.telemetry.call import Call
+from gateway.telemetry.call import CallReport
 
 STALLED_UPLOAD = GatewayError(
     Problem.REQUEST_TIMEOUT, "The body came too slowly (`limits.read_seconds`, `limits.upload_seconds`)."
@@ -37,7 +37,7 @@ class Connection:
     __slots__ = ("_addresses", "_envelope", "_lease", "_report", "_unread", "headers", "http", "response")
 
     def __init__(
-        self, http: web.BaseRequest, addresses: Addresses, envelope: Envelope, lease: Lease, report: Call
+        self, http: web.BaseRequest, addresses: Addresses, envelope: Envelope, lease: Lease, report: CallReport
     ) -> None:
         self.http, self._addresses, self._envelope, self._lease, self._report = http, addresses, envelope, lease, report
         self.headers = {"X-Request-Id": report.request_id, "Server": "a2a-gateway"}
