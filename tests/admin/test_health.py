@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.admin.console.health import MEMORY_SECONDS, PATIENCE_SECONDS, Health, trouble_of
+from gateway.admin.console.health import HANG_SECONDS, MEMORY_SECONDS, Health, trouble_of
 from gateway.protocol import model
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.telemetry.call import CallReport
@@ -65,7 +65,7 @@ def test_old_calls_are_forgotten():
 
 def test_calls_that_hang_count_before_they_end():
     health, hanging = after(*[GOOD] * 5), [waiting(50), waiting(51), waiting(52)]
-    assert verdict(health, *hanging, now=50 + PATIENCE_SECONDS).health == "up"
+    assert verdict(health, *hanging, now=50 + HANG_SECONDS).health == "up"
     found = verdict(health, *hanging, now=80)
     assert (found.health, found.trouble.cause) == ("failing", "3 calls have waited up to 30 s for an answer")
 

@@ -13,7 +13,7 @@ JUDGED_CALLS = 5
 RECOVERY_CALLS = 3
 MEMORY_SECONDS = 600
 # A call hangs once it has waited this long, and also several times as long as such calls to its agent have taken.
-PATIENCE_SECONDS = 10
+HANG_SECONDS = 10
 _SLOWEST_TIMES = 3
 _SLOWEST_FADE = 0.95
 _MAX_AGENTS = 20_000
@@ -40,7 +40,7 @@ def trouble_of(call: CallReport, seconds: float) -> Trouble | None:
     if call.outcome == "disconnected" and call.waiting_since:
         waited = call.started + seconds - call.waiting_since
         # The caller of a task that is going well may happen to leave during one of the gateway's polls.
-        if waited > PATIENCE_SECONDS or not (call.events or call.polls):
+        if waited > HANG_SECONDS or not (call.events or call.polls):
             return Trouble("failed", "ABANDONED", f"the caller left after {waited:.1f} s without an answer")
     if call.state == model.FAILED and call.method in SENDS:
         return Trouble("failed", "TASK_FAILED", "the agent's task ended as failed")
@@ -100,7 +100,7 @@ def _judge(history: _History, open_calls: list[CallReport], now: float) -> Verdi
     waits = []
     for call in open_calls:
         if since := call.waiting_since:
-            overdue = since + max(PATIENCE_SECONDS, _SLOWEST_TIMES * history.slowest.get(call.method, 0))
+            overdue = since + max(HANG_SECONDS, _SLOWEST_TIMES * history.slowest.get(call.method, 0))
             if overdue < now:
                 waits.append((overdue, now - since))
         elif call.events:

@@ -4,7 +4,7 @@ const KEY = "a2a-gateway-token";
 // The pass opens nothing. It keeps this browser's tries apart from a guesser's, so it outlives the tab.
 const PASS = "Console-Pass";
 const PASS_KEY = `a2a-gateway-pass ${location.pathname}`;
-const PATIENCE = 20_000;
+const TIMEOUT_MS = 20_000;
 
 /** Its message, if it has one, says how long to wait before another try. */
 export class Locked extends Error {}
@@ -23,7 +23,7 @@ export async function ask(path, body) {
   const post = body === undefined ? {} : { method: "POST", body, headers: { ...headers, "Content-Type": "application/json" } };
   let reply, text;
   try {
-    reply = await fetch(`api/${path}`, { headers, ...post, signal: AbortSignal.timeout(PATIENCE) });
+    reply = await fetch(`api/${path}`, { headers, ...post, signal: AbortSignal.timeout(TIMEOUT_MS) });
     text = await reply.text();
   } catch {
     throw new Error("The gateway does not answer.");
