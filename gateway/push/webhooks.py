@@ -1,7 +1,7 @@
 """Posting to callers' webhooks, and never to a private address.
 
-The address is judged where the socket is made, so a name that resolves differently after its registration gains
-nothing. Redirects are not followed.
+The address is checked again when the socket is opened, so changing a name's DNS after registration does not get past
+the check. Redirects are not followed.
 """
 
 import asyncio
@@ -82,7 +82,8 @@ class Webhooks:
             addresses = [str(ipaddress.ip_address(url.host or ""))]
         except ValueError:
             addresses = await self._addresses(url)
-        # One message for both, so that a caller cannot learn which private names exist.
+        # An unknown name and a private one get the same message, so that a caller cannot learn which private names
+        # exist.
         if not addresses or not all(map(is_public, addresses)):
             raise _refused("host must resolve to public addresses, unless the operator lists it in `push.allow_hosts`")
 

@@ -134,7 +134,7 @@ class CardSearch:
         path, _, query = target_of(upstream.config.url).partition("?")
         path = path.rstrip("/")
         folders = [path, path.rpartition("/")[0], ""]
-        if "{id}" in path:  # above the id, the card would be another agent's
+        if "{id}" in path:  # a card in a folder above the id would be another agent's
             folders = [folder for folder in folders if "{id}" in folder]
         elif not self._owns_origin:
             folders = [folder for folder in folders if folder or not path]

@@ -291,7 +291,7 @@ class Link:
         return endpoint.binding.request(endpoint.dialect, operation, encoded, call_id)
 
     async def _choose(self, tried: list[Replica]) -> Replica | None:
-        """Only a new conversation fails over."""
+        """The next replica to try. A conversation that has a replica stays there, so only a new one fails over."""
         replicas = self.to.upstream.replicas
         if self.tag:
             return None if tried else await replicas.find(self.tag)
@@ -312,7 +312,7 @@ class Link:
         self.sender.report.sent = bool(self._delivered)
 
     def _note(self, replica: Replica, reply: Reply) -> None:
-        """What a reply's status and headers say of the replica, and for the caller."""
+        """Update the replica's health from a reply's status, and keep the headers that go back to the caller."""
         sender, headers = self.sender, reply.headers
         self.tag = replica.tag or self.tag
         if reply.status in (502, 503, 504):
@@ -399,7 +399,7 @@ class Link:
 
 
 class Events:
-    """The upstream's stream, read by `read` until that gives None. Then its `reply` must be closed."""
+    """The upstream's stream. Call `read` until it returns None, and then close `reply`."""
 
     __slots__ = ("_exchange", "_failure", "_link", "_whole", "large", "reply")
 
@@ -407,7 +407,7 @@ class Events:
         self._link, self._exchange, self.reply = link, exchange, exchange.reply
         self._failure: GatewayError | None = None
         self._whole = False
-        self.large: tuple[int, ...] = ()  # the `id` of each event of the last read that needs a thread
+        self.large: tuple[int, ...] = ()  # the `id()` of each event in the last read that is large enough for a thread
 
     async def read(self, read_timeout: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""

@@ -26,7 +26,7 @@ _STREAM_HEADERS = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache, no-
 _SLICE = 1 << 18
 _PEEK_SECONDS = 1
 _CLOSING_SECONDS = 0.5
-# Until the first event a failure can still be an HTTP status; the caller is not kept waiting longer for headers.
+# A stream's headers wait this long for its first event, so that an early failure can still be an HTTP status.
 _OPENING_SECONDS = 1
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")
 
@@ -127,7 +127,7 @@ class Connection:
         lease = self._lease
 
         async def comment(due: float) -> None:
-            if lease.quiet_at == due and lease.on_quiet:  # or the call has moved on, and may be inside an event
+            if lease.quiet_at == due and lease.on_quiet:  # otherwise the call may be writing an event
                 await (await self._open_stream()).write(sse.COMMENT)
 
         lease.quiet_at = monotonic() + lease.limits.keepalive_seconds
@@ -185,8 +185,8 @@ class Connection:
             quoted = (f'{name}="{_UNQUOTABLE.sub("?", value[:4096])}"' for name, value in parameters.items())
             self.headers["WWW-Authenticate"] = "Bearer " + ", ".join(quoted)
         await self.respond(status, body, envelope.content_type)
-        # aiohttp reads on so that the caller can finish sending. That is for nothing if it has stalled, and dear if
-        # the rest must be inflated. Closing at once could destroy the reply unread.
+        # aiohttp keeps reading so that the caller can finish its upload. That is useless if the upload has stalled, and
+        # costly if it is compressed, so close the connection. The delay lets the caller read the reply first.
         hopeless = error.problem is Problem.REQUEST_TIMEOUT or "Content-Encoding" in http.headers
         if hopeless and not http.content.is_eof() and http.transport:
             asyncio.get_running_loop().call_later(_CLOSING_SECONDS, http.transport.close)

@@ -33,11 +33,11 @@ _AGENT_ERROR = 500
 # gRPC's libraries use the status of a rate limit for a message that is too large, and only their words tell them apart.
 _REQUEST_TOO_LARGE = re.compile("received message.* larger than|message exceeds maximum size", re.IGNORECASE)
 _REPLY_TOO_LARGE = re.compile("message.* larger than|metadata size exceeds", re.IGNORECASE)
-# So too for a call that a load balancer has reset, which gets any of several statuses, that of a rate limit among them.
+# A call that a load balancer has reset can also be recognised only by its message, as its status varies.
 _RESET = re.compile("RST_STREAM|^Stream removed|GOAWAY")
 # A subscription may be silent from its start, and gRPC servers send their headers only with the first event.
 _OPENING_SECONDS = 0.25
-# The caller's cancellation, and the lease's, should come before the deadline that the upstream is told.
+# The upstream is told a slightly later deadline, so that the gateway ends the call first and knows why.
 _DEADLINE_SLACK_SECONDS = 0.1
 _KEY = re.compile(r"(?!grpc-)[0-9a-z_.-]+(?<!-bin)")
 _MAX_SERVERS = 256
@@ -160,7 +160,7 @@ class GrpcReply:
         return None if data is None else [await self._transcode(data)]
 
     async def _receive(self, read_timeout: float | None) -> bytes | None:
-        """To cancel a read cancels the call, so one that may be given up runs as a task."""
+        """Cancelling a gRPC read cancels the whole call, so a read with a timeout runs as its own task."""
         if read_timeout is not None:
             self._pending = self._pending or asyncio.create_task(self._read())
             if not (await asyncio.wait([self._pending], timeout=read_timeout))[0]:
@@ -207,7 +207,9 @@ class GrpcReply:
     def _explain(self, error: grpc.aio.AioRpcError, *, opened: bool) -> tuple[int, bytes]:
         """The status and body of the agent's error. Raises if it is not the agent's."""
         code, message, limits = error.code(), error.details() or "", self._lease.limits
-        if code is Code.DEADLINE_EXCEEDED and not opened:  # later it is a proxy's bound on a stream's length
+        if (
+            code is Code.DEADLINE_EXCEEDED and not opened
+        ):  # in an open stream, this comes from a proxy's limit on its length
             raise TOO_SLOW.noting()
         if code in (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED):
             raise Broken(f"gRPC {code.name}")  # its message may be the agent's, and quote a secret
