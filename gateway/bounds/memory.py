@@ -4,14 +4,15 @@
    waits, and a release wakes it.
 2. Replies that each hold a part could wait for each other for ever. So one waiting reply, the leader, may go on into
    an overflow that is as large as the limit. The next one leads as soon as this one starts to leave for its caller.
-   A leader thus waits only for writes to callers, and a write never waits for memory.
+   A leader thus waits only for writes to callers, and a write never waits for memory. The agent or caller that has led
+   for the shortest time goes first, so one whose replies are slow cannot keep the lead from the others.
 3. While anyone is short of room, a large transfer that has stalled for `limits.stall_seconds` is aborted.
 4. Small calls may pass the limit by a quarter, so they go on while large ones wait.
 """
 
 import asyncio
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
@@ -47,6 +48,7 @@ class Budget:
         self.overflow = 0
         self.leader: Reservation | None = None
         self.waiting = Lines()
+        self._seconds_led: dict[Hashable, float] = {}  # by line, for as long as that line waits or leads
         self.refused = False  # a request has found no room since the last `abort_stalled`
         self.large: set[Reservation] = set()
         self.worker = ThreadPoolExecutor(1, "translate")
@@ -62,12 +64,24 @@ class Budget:
         """
         return Reservation(self, limits, Claim(self.gate, shares), on_stall)
 
+    def may_lead(self, reservation: "Reservation") -> bool:
+        if self.leader:
+            return self.leader is reservation
+        if reservation in self.waiting:  # it joined a line of its own as the leader, and has since given memory back
+            return True
+        own = self._seconds_led.get(reservation.line, 0)
+        return not own or all(own <= self._seconds_led.get(line, 0) for line in self.waiting)
+
     def wake(self) -> None:
         while self.waiting and self.waiting.serve_one():
             pass
 
     def abort_stalled(self, seconds: float) -> None:
         """The watchdog calls this once every `seconds`. Counting its ticks blames nobody for a blocked event loop."""
+        led = self._seconds_led
+        self._seconds_led = {line: time for line, time in led.items() if line in self.waiting}
+        if self.leader:
+            self._seconds_led[self.leader.line] = led.get(self.leader.line, 0) + seconds
         short_of_room, self.refused = self.refused or bool(self.waiting), False
         for reservation in list(self.large):
             reservation.check_progress(seconds, abort=short_of_room)
@@ -100,6 +114,11 @@ class Reservation(Struct, eq=False):
         return self._claim.shares
 
     @property
+    def line(self) -> Hashable:
+        """The line in which it waits: its agent's, or its caller's if there is only one agent."""
+        return next(iter(self.shares), None)
+
+    @property
     def leads(self) -> bool:
         return self._budget.leader is self
 
@@ -115,7 +134,7 @@ class Reservation(Struct, eq=False):
             await asyncio.sleep(0)
         self._moved += size
         self._check_size(size, is_reply=wait_for_room)
-        if self._take(size, may_lead=False):
+        if self._take(size, waiting=False):
             return
         if not wait_for_room:
             self._budget.refused = True
@@ -134,12 +153,12 @@ class Reservation(Struct, eq=False):
             message = f"The body needs more memory than the limit of {limit} bytes (`limits.buffered_bytes`)."
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE if is_reply else Problem.TOO_LARGE, message)
 
-    def _take(self, size: int, *, may_lead: bool) -> bool:
+    def _take(self, size: int, *, waiting: bool) -> bool:
         budget, limit, held = self._budget, self.limits.buffered_bytes, self.held + size
         more = max(held - UNCOUNTED_BYTES, 0) - self._claim.amount - self._overflow
         if self._claim.fits(more, limit if held > SMALL_BYTES else limit_for_small_calls(self.limits)):
             self._claim.add(more)
-        elif may_lead and budget.leader in (None, self) and budget.overflow + more <= limit:
+        elif waiting and budget.may_lead(self) and budget.overflow + more <= limit:
             budget.leader = self
             budget.overflow += more
             self._overflow += more
@@ -154,7 +173,7 @@ class Reservation(Struct, eq=False):
         budget = self._budget
 
         def take() -> bool:
-            return self._take(size, may_lead=True)
+            return self._take(size, waiting=True)
 
         self._one_wait = self._one_wait or asyncio.Lock()
         self.busy += 1
@@ -164,8 +183,7 @@ class Reservation(Struct, eq=False):
             async with self._one_wait:
                 self._check_size(size, is_reply=True)
                 if not take():
-                    line = self if self.leads else next(iter(self._claim.shares), None)
-                    await budget.waiting.join(line, take)
+                    await budget.waiting.join(self if self.leads else self.line, take)
         finally:
             self.busy -= 1
             budget.wake()  # if this wait was cancelled, the one behind it may fit

@@ -55,6 +55,7 @@ async def test_replies_of_any_size_all_finish_within_twice_the_limit_with_no_wat
                         group.create_task(receive(memory, size))
                 memory.note_write(size)
                 await settle()
+                budget.abort_stalled(rng.random())  # this only changes who leads next, since no call has `on_stall`
                 memory.release(rng.choice([0, 10_000]))
         finished += 1
 
@@ -106,6 +107,36 @@ async def test_a_long_line_does_not_delay_another_callers_reply():
     assert [it.done() for it in (*flood, modest)] == [True, False, False, False, False, True]
     for it in flood:
         it.cancel()
+
+
+async def test_an_agent_whose_leader_was_slow_lets_the_others_lead_first():
+    budget = Budget()
+    _, leader = await holding(budget, 10 * MIB), await holding(budget, MIB, shares={"slow": 4})
+    slow = await started(holding(budget, MIB, shares={"slow": 4}))
+    quick = [await started(holding(budget, MIB, shares={"quick": 4})) for _ in range(5)]
+    budget.abort_stalled(5)
+    for following in (*quick, slow):
+        leader.close()
+        await settle()
+        leader = following.result()
+        budget.abort_stalled(0.1)
+
+
+async def test_a_leader_that_gives_its_overflow_back_while_it_waits_leads_again():
+    budget, shares = Budget(), {"agent": 4}
+    _, written = await holding(budget, 10 * MIB), await holding(budget, 8 * MIB)
+    written.note_write(1)
+    leader = await holding(budget, MIB, shares=shares)
+    waits = [
+        await started(leader.grow(5 * MIB, wait_for_room=True)),
+        await started(holding(budget, 5 * MIB, None, shares)),
+    ]
+    budget.abort_stalled(1)
+    leader.release()
+    written.close()
+    await settle()
+    assert [it.done() for it in waits] == [True, False]
+    waits[1].cancel()
 
 
 async def test_only_a_stalled_transfer_is_aborted_and_only_while_others_need_room():

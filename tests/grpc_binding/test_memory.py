@@ -1,6 +1,7 @@
 """The bound on memory over gRPC, measured as the process's real memory."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -92,3 +93,17 @@ def test_an_error_that_follows_a_replys_message_is_not_lost(agent, door):
 
     agent.answer = answer
     assert door.refusal("SendMessage", send()).facts["delivery"] == "unknown"
+
+
+def test_grpc_callers_that_do_not_read_stay_within_the_bound_until_their_calls_end(agent, tmp_path):
+    reply = {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": LARGE}]}])}
+    data = ParseDict(reply, a2a_pb2.SendMessageResponse()).SerializeToString()
+    agent.answer = lambda _: data
+    with open_door(tmp_path, agent, stall_seconds=0.1) as door:
+        door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
+        before, calls = memory(door), [door.open("SendMessage", send(), x_api_key=f"key-{it}") for it in CALLERS[:40]]
+        until(lambda: len(agent.calls) > len(calls))
+        time.sleep(3)
+        assert memory(door, "VmHWM") - before < MOST_GROWTH
+        for call in calls:
+            call.cancel()

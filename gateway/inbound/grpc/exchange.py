@@ -96,6 +96,7 @@ class Exchange:
         self._reply, memory = await self._transcode(result.body), self._lease.memory
         memory.keep_only(2 * len(self._reply))  # gRPC makes a copy
         memory.note_write(len(self._reply))
+        memory.on_stall = None  # see `_write`
 
     async def stream(self, events: Events) -> None:
         report = self._lease.report
@@ -119,6 +120,8 @@ class Exchange:
     async def _write(self, data: bytes) -> None:
         """A slow caller makes this wait."""
         lease = self._lease
+        # gRPC keeps an unread message after its call has ended, so an abort would free no memory for others.
+        lease.memory.on_stall = None
         try:
             with lease.deadline(lease.limits.write_seconds, STALLED_READER):
                 lease.writing = True
@@ -129,7 +132,7 @@ class Exchange:
                 await self._context.write(data)
         except grpc.aio.BaseError:
             raise ConnectionResetError from None
-        lease.writing = False
+        lease.writing, lease.memory.on_stall = False, lease.make_way
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         return tuple((name.lower(), value) for name, value in self.headers.items() if value.isascii())
