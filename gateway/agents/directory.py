@@ -53,8 +53,8 @@ class Agents:
 
     def __init__(self, config: Config, http: Client, previous: "Agents | None" = None) -> None:
         self._config, self._http = config, http
-        self._ways_in: tuple[bool, bool] = config.auth.anonymous, bool(config.auth.api_keys)
-        self._same_ways_in = previous is not None and previous._ways_in == self._ways_in
+        self.ways_in: tuple[bool, bool] = config.auth.anonymous, bool(config.auth.api_keys)
+        self._same_ways_in = previous is not None and previous.ways_in == self.ways_in
         self.held_back = dict(config.held_back)
         # Agents with equal credentials share them, and so one token.
         self.credentials: dict[Hashable, Credential] = {}

@@ -34,30 +34,30 @@ _SENDABLE = re.compile(r"[!-~]+")
 class Authenticator:
     def __init__(self, config: Auth, http: Client, previous: "Authenticator | None" = None) -> None:
         """`previous` is from before a reload. Its keys are reused, and so is its cache if the rules are the same."""
-        self._config = config
+        self.config = config
         self._api_keys = {key.sha256: key_principal(key) for key in config.api_keys}
         self._key_names = {key.name for key in config.api_keys}
         self._denied = DenyList(config)
-        self._verdicts = Verdicts()
-        self._trusts: dict[str, list[Trust]] = {}
-        self._key_sets: dict[KeySource, KeySet] = {}
+        self.verdicts = Verdicts()
+        self.trusts: dict[str, list[Trust]] = {}
+        self.key_sets: dict[KeySource, KeySet] = {}
         self._routes: dict[KeySource, Route] = {}
         self._sets_by_name: dict[str, set[KeySet]] = {}
         self._introspector: Introspector | None = None
-        held = previous._key_sets if previous else {}
+        held = previous.key_sets if previous else {}
         for entry in config.issuers:
             if entry.introspection and entry.issuer:
                 fetcher = _fetcher(entry, http, "`introspection.url`")
                 self._introspector = Introspector(entry.introspection, entry.issuer, fetcher)
             for trust in trusts_of(entry):
-                if trust.source not in self._key_sets:
-                    self._key_sets[trust.source] = held.get(trust.source) or KeySet(trust.source)
+                if trust.source not in self.key_sets:
+                    self.key_sets[trust.source] = held.get(trust.source) or KeySet(trust.source)
                     self._routes[trust.source] = Route(_fetcher(entry, http, "the URL"), entry.token)
-                self._trusts.setdefault(trust.issuer, []).append(trust)
-                self._sets_by_name.setdefault(trust.name, set()).add(self._key_sets[trust.source])
-        if previous and _rules(previous._config) == _rules(config):
-            self._trusts, self._verdicts = previous._trusts, previous._verdicts
-        self.authorization_servers = list(dict.fromkeys(trusts[0].server for trusts in self._trusts.values()))
+                self.trusts.setdefault(trust.issuer, []).append(trust)
+                self._sets_by_name.setdefault(trust.name, set()).add(self.key_sets[trust.source])
+        if previous and _rules(previous.config) == _rules(config):
+            self.trusts, self.verdicts = previous.trusts, previous.verdicts
+        self.authorization_servers = list(dict.fromkeys(trusts[0].server for trusts in self.trusts.values()))
 
     async def authenticate(self, headers: CIMultiDictProxy[str]) -> Principal:
         """Raises a 401, a 403 for `auth.deny`, or a 503 if the issuer is needed and cannot be reached.
@@ -66,9 +66,9 @@ class Authenticator:
         """
         scheme, _, bearer = headers.get("Authorization", "").partition(" ")
         bearer = bearer.strip(" \t") if scheme.lower() == "bearer" else ""
-        if self._config.anonymous:
+        if self.config.anonymous:
             return replace(ANONYMOUS, token=bearer) if bearer and _SENDABLE.fullmatch(bearer) else ANONYMOUS
-        principal = self._verdicts.find(bearer) or await self._identify(bearer, headers.get("X-API-Key", ""))
+        principal = self.verdicts.find(bearer) or await self._identify(bearer, headers.get("X-API-Key", ""))
         return self._denied.check(principal)
 
     def confirm(self, principal: Principal) -> Principal:
@@ -77,7 +77,7 @@ class Authenticator:
         Returns its current principal, or raises the refusal that a new call would get. Expiry is not checked, and
         the token is not introspected again.
         """
-        if self._config.anonymous:
+        if self.config.anonymous:
             return replace(ANONYMOUS, token=principal.token)
         match principal.basis:
             case str(digest):
@@ -85,11 +85,11 @@ class Authenticator:
                     raise unknown_key()
                 principal = self._api_keys[digest]
             case (Trust() as trust, Key() | None as key):
-                if trust not in self._trusts.get(trust.issuer, ()):
+                if trust not in self.trusts.get(trust.issuer, ()):
                     claims = principal.claims
                     trust = self._trust_for(claims, introspected=key is None)
                     principal = trust.principal(claims, key, principal.token, principal.introspected)
-                if key and self._key_sets[trust.source].withdrew(key):
+                if key and self.key_sets[trust.source].withdrew(key):
                     raise unpublished_key(key.jwk.get("kid"))
             case _:
                 raise self._no_credentials()
@@ -100,7 +100,7 @@ class Authenticator:
 
         An API key's principal is returned with the key's current scopes. A token's scopes cannot be looked up.
         """
-        if self._config.anonymous:
+        if self.config.anonymous:
             return principal
         caller, client = principal.caller, principal.client
         if not principal.issuer:  # 0.1.0 stored only the identity headers
@@ -121,7 +121,7 @@ class Authenticator:
         """Fetch the key sets that are due, and try a failing introspection again. Failures show in `health`."""
         retried = [self._introspector.check()] if self._introspector and self._introspector.problem else []
         await asyncio.gather(
-            *(keys.fetch(self._routes[source]) for source, keys in self._key_sets.items() if keys.due), *retried
+            *(keys.fetch(self._routes[source]) for source, keys in self.key_sets.items() if keys.due), *retried
         )
 
     def health(self) -> dict[str, bool]:
@@ -134,7 +134,7 @@ class Authenticator:
     async def check(self) -> dict[str, FetchError | None]:
         """Try every issuer now. By issuer or tenant id: what is wrong, if anything."""
         asked = [self._introspector.check()] if self._introspector else []
-        await asyncio.gather(*(keys.fetch(self._routes[source]) for source, keys in self._key_sets.items()), *asked)
+        await asyncio.gather(*(keys.fetch(self._routes[source]) for source, keys in self.key_sets.items()), *asked)
         return {name: self._problem(name) for name in self._sets_by_name}
 
     def _problem(self, name: str) -> FetchError | None:
@@ -154,7 +154,7 @@ class Authenticator:
         if principal := self._api_keys.get(digest_key(bearer or api_key)):
             return principal
         # A removed or mistyped key is still a secret, so it is not shown to an issuer.
-        if not (bearer and self._trusts) or bearer.startswith(KEY_PREFIX):
+        if not (bearer and self.trusts) or bearer.startswith(KEY_PREFIX):
             raise unknown_key()
         if token := parse_jwt(bearer):
             return await self._verify(token, bearer)
@@ -169,11 +169,11 @@ class Authenticator:
         """The checks that need no request come first, and only a correctly signed JWT is introspected."""
         expires = valid_until(token.claims, time.time())
         trust = self._trust_for_jwt(token.claims)
-        key = await self._key_sets[trust.source].signer(token, self._routes[trust.source])
+        key = await self.key_sets[trust.source].signer(token, self._routes[trust.source])
         if self._introspector and trust.config.introspection:
             return await self._introspect(self._introspector, text, token.claims, key)
         principal = trust.principal(token.claims, key, text)
-        self._verdicts.add(principal, expires, trust, key)
+        self.verdicts.add(principal, expires, trust, key)
         return principal
 
     async def _introspect(
@@ -187,13 +187,13 @@ class Authenticator:
         expires = valid_until({"exp": max(ask_again, now) + 1} | claims, now)
         trust = self._trust_for(claims, introspected=True)
         principal = trust.principal(claims, key, text, json.dumps(claims).encode())
-        self._verdicts.add(principal, min(expires, ask_again), trust, key)
+        self.verdicts.add(principal, min(expires, ask_again), trust, key)
         return principal
 
     def _trust_for_jwt(self, claims: Claims) -> Trust:
         """A JWT with no audience, such as Keycloak's lightweight token, may get one from introspection."""
         if self._introspector and self._introspector.issuer == claims.get("iss"):
-            trusts = self._trusts[self._introspector.issuer]
+            trusts = self.trusts[self._introspector.issuer]
             if not any(trust.audiences(claims) for trust in trusts):
                 return next(trust for trust in trusts if trust.config.introspection)
         return self._trust_for(claims, introspected=False)
@@ -204,7 +204,7 @@ class Authenticator:
         if not isinstance(issuer, str):
             raise invalid_token("The token has no iss claim. Get one that names its issuer.", "the token has no `iss`")
         # An introspection answer counts only for the entries that have `introspection`.
-        trusts = [trust for trust in self._trusts.get(issuer, ()) if trust.config.introspection or not introspected]
+        trusts = [trust for trust in self.trusts.get(issuer, ()) if trust.config.introspection or not introspected]
         if not trusts:
             raise invalid_token(
                 "The token's issuer is not one that this gateway accepts. "
@@ -222,7 +222,7 @@ class Authenticator:
         keys = ", or an API key in `X-API-Key`" if self._api_keys else ""
         message = (
             f"This call needs a token. Send `Authorization: Bearer TOKEN`{keys}."
-            if self._trusts
+            if self.trusts
             else "This call needs an API key. Send it as `Authorization: Bearer KEY` or in `X-API-Key`."
         )
         return GatewayError(Problem.UNAUTHENTICATED, message, cause="no credentials", challenge={})

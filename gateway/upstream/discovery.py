@@ -78,30 +78,30 @@ class Discovery:
     def __init__(self, upstream: Upstream, *, owns_origin: bool, previous: "Discovery | None" = None) -> None:
         self.upstream = upstream
         self.owns_origin = owns_origin
-        self._cards: LRUCache[tuple[str, Hashable], _Entry] = (
-            previous._cards if previous else LRUCache(_CACHE_BYTES, lambda entry: entry.size + _ENTRY_BYTES)
+        self.cached_cards: LRUCache[tuple[str, Hashable], _Entry] = (
+            previous.cached_cards if previous else LRUCache(_CACHE_BYTES, lambda entry: entry.size + _ENTRY_BYTES)
         )
-        self._routes: dict[str, _Route] = previous._routes if previous else {}
-        self._new_ids: _Allowance = previous._new_ids if previous else _Allowance()
+        self.routes: dict[str, _Route] = previous.routes if previous else {}
+        self.new_ids: _Allowance = previous.new_ids if previous else _Allowance()
         self._fetches: Flights[_Entry] = Flights()
         self._lookups: Flights[Endpoint] = Flights()
 
     def known_endpoint(self, agent_id: str) -> Endpoint | None:
-        route = self._routes.get(agent_id)
+        route = self.routes.get(agent_id)
         return route.endpoint if route and monotonic() < route.fresh_until else None
 
     def spoken(self) -> list[tuple[str, str]]:
         """The version and binding of each endpoint found so far, however long ago."""
-        return sorted({(it.endpoint.dialect.version, it.endpoint.binding.name) for it in self._routes.values()})
+        return sorted({(it.endpoint.dialect.version, it.endpoint.binding.name) for it in self.routes.values()})
 
     def public_name(self, agent_id: str) -> str:
         """The name on the card, if one is held that was fetched without credentials."""
-        entry = self._cards.get(_key(agent_id, None))
+        entry = self.cached_cards.get(_key(agent_id, None))
         return "" if entry is None or isinstance(entry.outcome, GatewayError) else str(entry.outcome["name"])
 
     def cached(self, agent_id: str, viewer: Viewer | None) -> bool:
         """Whether `card` would answer without a request to the upstream."""
-        entry = self._cards.get(_key(agent_id, viewer))
+        entry = self.cached_cards.get(_key(agent_id, viewer))
         return entry is not None and monotonic() < entry.fresh_until
 
     async def endpoint(self, agent_id: str, viewer: Viewer) -> Endpoint:
@@ -110,7 +110,7 @@ class Discovery:
         if config.version in _NEEDS_NO_CARD:
             return self._remember(agent_id, None, CARD_SECONDS)
         lookup = self._lookups.start(_key(agent_id, viewer), lambda: self._look_up(agent_id, viewer))
-        if stale := self._routes.get(agent_id):
+        if stale := self.routes.get(agent_id):
             return stale.endpoint
         if config.version == "auto":
             return await asyncio.shield(lookup)
@@ -120,12 +120,12 @@ class Discovery:
 
     def misled(self, agent_id: str, endpoint: Endpoint, *, wrong_version: bool) -> Endpoint | None:
         """The endpoint to try after `endpoint` refused a method or version. Only `confirmed` makes the change last."""
-        route = self._routes.get(agent_id)
+        route = self.routes.get(agent_id)
         if route and wrong_version and monotonic() > route.made + _RETRY_SECONDS:
             # No caller can provoke this error. The agent has probably been replaced, so its card is read again.
             route.made, route.fresh_until = monotonic(), 0
-            for key in [key for key in self._cards if key[0] == agent_id]:
-                del self._cards[key]
+            for key in [key for key in self.cached_cards if key[0] == agent_id]:
+                del self.cached_cards[key]
         if self.upstream.config.version != "auto" or route is None:
             return None
         if endpoint != route.endpoint:  # another call, or a newer card, has corrected it meanwhile
@@ -139,7 +139,7 @@ class Discovery:
         Only required operations count as proof, because an agent may offer an optional one in just one of its dialects.
         """
         streams = operation is Operation.STREAM and (endpoint.capabilities or {}).get("streaming")
-        route = self._routes.get(agent_id)
+        route = self.routes.get(agent_id)
         essential = streams or operation in (Operation.SEND, Operation.GET_TASK)
         # The card may have changed while the call ran.
         if essential and route and endpoint in (route.declared, in_other_dialect(route.declared)):
@@ -148,7 +148,7 @@ class Discovery:
     async def card(self, agent_id: str, viewer: Viewer | None) -> Json:
         """The card as `viewer` sees it, or as anyone does. Raises `Guarded`, or another `GatewayError`."""
         key, now = _key(agent_id, viewer), monotonic()
-        entry = self._cards.get(key)
+        entry = self.cached_cards.get(key)
         if entry is None or now >= entry.fresh_until:
             if len(self._fetches) >= _MAX_FETCHES:
                 raise _too_many()
@@ -168,7 +168,7 @@ class Discovery:
     async def read_ahead(self, agent_id: str, viewer: Viewer | None) -> None:
         """Fetch the card before any call needs it. A failure leaves no trace, as the agent may still be starting."""
         config = self.upstream.config
-        if config.version in _NEEDS_NO_CARD or agent_id in self._routes:
+        if config.version in _NEEDS_NO_CARD or agent_id in self.routes:
             return
 
         async def guarded(who: Viewer | None) -> bool:
@@ -182,7 +182,7 @@ class Discovery:
         try:
             return self._remember(agent_id, await self.any_card(agent_id, viewer), CARD_SECONDS)
         except GatewayError as error:
-            if self.upstream.config.version == "auto" and agent_id not in self._routes:
+            if self.upstream.config.version == "auto" and agent_id not in self.routes:
                 raise
             # An agent that answered without a usable card probably will again, so only one that did not answer is
             # retried soon.
@@ -190,29 +190,29 @@ class Discovery:
             return self._remember(agent_id, None, CARD_SECONDS if answered else _RETRY_SECONDS)
 
     def _remember(self, agent_id: str, card: Json | None, seconds: float) -> Endpoint:
-        last = self._routes.get(agent_id)
+        last = self.routes.get(agent_id)
         declared = last.declared if last and card is None else choose_endpoint(self.upstream, agent_id, card)
         endpoint = last.endpoint if last and last.declared == declared else declared
-        if not last and len(self._routes) >= _MAX_ENDPOINTS:
-            del self._routes[next(iter(self._routes))]
-        self._routes[agent_id] = _Route(declared, endpoint, monotonic(), monotonic() + seconds)
+        if not last and len(self.routes) >= _MAX_ENDPOINTS:
+            del self.routes[next(iter(self.routes))]
+        self.routes[agent_id] = _Route(declared, endpoint, monotonic(), monotonic() + seconds)
         return endpoint
 
     async def _refresh(self, agent_id: str, viewer: Viewer | None, *, ahead: bool = False) -> _Entry:
-        key, route = _key(agent_id, viewer), self._routes.get(agent_id)
+        key, route = _key(agent_id, viewer), self.routes.get(agent_id)
         new_id = "{id}" in self.upstream.config.url and (route is None or route.declared.capabilities is None)
-        if new_id and not self._new_ids.take():
+        if new_id and not self.new_ids.take():
             raise _too_many()
         search = CardSearch(self.upstream, agent_id, viewer, owns_origin=self.owns_origin)
         try:
             card, size = await search.run()
             self._remember(agent_id, card, CARD_SECONDS)
-            self._new_ids.left += _REFUND_IF_FOUND * new_id
+            self.new_ids.left += _REFUND_IF_FOUND * new_id
             entry = _Entry(card, size, monotonic() + CARD_SECONDS)
         except Guarded as error:
             entry = _Entry(error.noting(), 0, monotonic() + CARD_SECONDS)
         except GatewayError as error:
-            entry, last = _Entry(error.noting(), 0, monotonic() + _RETRY_SECONDS), self._cards.get(key)
+            entry, last = _Entry(error.noting(), 0, monotonic() + _RETRY_SECONDS), self.cached_cards.get(key)
             if last and _is_answer(last) and error.problem in (Problem.UPSTREAM_FAILED, Problem.UPSTREAM_TIMEOUT):
                 entry.outcome, entry.size = last.outcome, last.size
             elif ahead or (search.unanswered and not search.connected):
@@ -220,7 +220,7 @@ class Discovery:
         finally:
             for replica in () if ahead else search.unanswered:
                 replica.fail()
-        self._cards[key] = entry
+        self.cached_cards[key] = entry
         return entry
 
 

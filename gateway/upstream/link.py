@@ -82,17 +82,17 @@ class Link:
     __slots__ = (
         "_answered",
         "_delivered",
-        "_guessing",
         "_last_call_id",
         "_last_reply",
         "_patterns",
         "_reading",
         "_recent",
-        "_replica",
         "agent_id",
         "endpoint",
+        "guessing",
         "last_reply_bytes",
         "pair",
+        "replica",
         "secrets",
         "sender",
         "tag",
@@ -106,8 +106,9 @@ class Link:
         self.timeouts = to.upstream.config.timeouts
         self._patterns = to.upstream.credential_patterns
         self._recent = to.recent_marks(sender.report.caller)
-        self._replica: Replica | None = None  # the one in use, which counts this call as load
-        self._answered = self._guessing = False
+        self.replica: Replica | None = None  # the one in use, which counts this call as load
+        self._answered = False
+        self.guessing = False  # it has changed to another dialect, which no answer has confirmed yet
         self._delivered: set[str] = set()  # the ids of the requests that may have changed something upstream
         self._last_call_id = ""
         self._last_reply: Reply | None = None
@@ -132,13 +133,13 @@ class Link:
     def fork(self, tag: bytes) -> Link:
         """A link to another replica, for the same call. It must be closed."""
         link = copy.copy(self)
-        link.tag, link._replica = tag, None
+        link.tag, link.replica = tag, None
         return link
 
     def close(self) -> None:
-        if self._replica:
-            self._replica.condition.busy -= 1
-            self._replica = None
+        if self.replica:
+            self.replica.condition.busy -= 1
+            self.replica = None
 
     def discard_connection(self) -> None:
         """Close the connection that carried the last reply, which is withheld: the next one on it may be wrong too."""
@@ -148,7 +149,7 @@ class Link:
     async def call(self, operation: Operation, params: Json) -> Any:
         """The model's result of a call that does not stream."""
         try:
-            return await self._read(await self._open(operation, params))
+            return await self.read_whole(await self._open(operation, params))
         except AgentError as error:
             if not self.changes_dialect(operation, error):
                 raise
@@ -187,12 +188,12 @@ class Link:
         wrong_version = error.problem is Problem.VERSION_NOT_SUPPORTED
         if not wrong_version and error.problem is not Problem.METHOD_NOT_FOUND:
             return False
-        endpoint, first_try = self.endpoint, not (self._answered or self._guessing)
+        endpoint, first_try = self.endpoint, not (self._answered or self.guessing)
         other = self.to.discovery.misled(self.agent_id, endpoint, wrong_version=wrong_version) if first_try else None
         if operation in SENDS and not self._answered:
             self._note_delivery(operation, self._last_call_id, delivered=False)
         if other:
-            self._guessing = True
+            self.guessing = True
             self._aim(other)
         elif wrong_version:
             message = f"The agent refused A2A {endpoint.dialect.version}. Try again; if it persists, tell the operator."
@@ -214,12 +215,12 @@ class Link:
         on_sent = functools.partial(self._note_delivery, operation, call_id, delivered=True)
         retries = int(operation in READS)
         tried: list[Replica] = []
-        replica = self._replica or upstream.replicas.only or await self._choose(tried)
+        replica = self.replica or upstream.replicas.only or await self._choose(tried)
         failure = None
         while replica:
-            if replica is not self._replica:
+            if replica is not self.replica:
                 self.close()
-                self._replica, report.replica = replica, replica.origin
+                self.replica, report.replica = replica, replica.origin
                 replica.condition.busy += 1
             try:
                 reply = await transport.send(
@@ -324,7 +325,7 @@ class Link:
                 shown = self._hide_tokens(value.encode()).decode()
                 sender.reply_headers[name if name == "request-id" else self.pair.caller.extensions_header] = shown
 
-    async def _read(self, exchange: Exchange) -> Any:
+    async def read_whole(self, exchange: Exchange) -> Any:
         """The model's result in a reply that is not a stream. It is judged by its body, whatever its label."""
         reply, credential = exchange.reply, self.to.credential
         body = await reply.body()
@@ -337,32 +338,33 @@ class Link:
                 raise refusal
             if not body and exchange.operation is Operation.DELETE_PUSH and reply.status < 300:
                 return {}
-            return await self._decode_any(exchange, body)
+            return await self.decode_any(exchange, body)
         except call_ids.WrongReply:
-            self._withhold(exchange)
+            self.withhold(exchange)
             raise
 
-    def _withhold(self, exchange: Exchange) -> None:
+    def withhold(self, exchange: Exchange) -> None:
         """Undo what the status and headers of a reply to another request seemed to say."""
         exchange.reply.discard_connection()
         self._note_delivery(exchange.operation, exchange.call_id or "", delivered=True)
         for name in ("request-id", self.pair.caller.extensions_header):
             self.sender.reply_headers.pop(name, None)
 
-    async def _decode_any(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
+    async def decode_any(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
+        """`decode`, on a thread if the body is large. An answer confirms a dialect that was guessed."""
         memory = self.sender.lease.memory
         self.last_reply_bytes = len(body)
         try:
             if len(body) <= LARGE_BYTES:
-                return self._decode(exchange, body)
+                return self.decode(exchange, body)
             self.last_reply_bytes += await memory.grow_to_translate(body, wait_for_room=True)
-            return await memory.work(self._decode, exchange, body)
+            return await memory.work(self.decode, exchange, body)
         finally:
-            if self._guessing and self._answered:
-                self._guessing = False
+            if self.guessing and self._answered:
+                self.guessing = False
                 self.to.discovery.confirmed(self.agent_id, self.endpoint, exchange.operation)
 
-    def _decode(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
+    def decode(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
         """The model's result in one body or event. It may run on a thread, so it changes nothing that calls share."""
         endpoint, operation = self.endpoint, exchange.operation
         try:
@@ -417,7 +419,7 @@ class Events:
         if reply.status != 200:
             if self._whole:
                 return None
-            event = await link._read(exchange)
+            event = await link.read_whole(exchange)
             self._whole, self.large = True, (id(event),)
             return [event]
         if (texts := await reply.events(read_timeout)) is None:
@@ -425,14 +427,14 @@ class Events:
         events, self.large = [], ()
         try:
             for text in texts:
-                if len(text) > LARGE_BYTES or link._guessing:
-                    events.append(await link._decode_any(exchange, text))
+                if len(text) > LARGE_BYTES or link.guessing:
+                    events.append(await link.decode_any(exchange, text))
                     self.large += (id(events[-1]),)
                 else:
-                    events.append(link._decode(exchange, text))
+                    events.append(link.decode(exchange, text))
         except GatewayError as error:
             if isinstance(error, call_ids.WrongReply):
-                link._withhold(exchange)
+                link.withhold(exchange)
             if not events:
                 raise
             self._failure = error.noting()

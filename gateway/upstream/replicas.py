@@ -55,8 +55,8 @@ class Replicas:
         self, url: URL, setting: list[str | WeightedOrigin] | str | None, previous: "Replicas | None" = None
     ) -> None:
         self._url = url
-        self._from_dns: bool = setting == "dns"
-        self._resolved = float("-inf")
+        self.from_dns: bool = setting == "dns"
+        self.resolved_at = float("-inf")
         self._lookups: Flights[None] = Flights()
         own = str(url.origin())
         weights = weights_of(setting) if isinstance(setting, list) else {}
@@ -68,8 +68,8 @@ class Replicas:
         self.home: Replica = by_origin[own]
         self.only = None if setting else Replica(own, condition=self.home.condition)
         self.all: list[Replica] = [self.only] if self.only else [by_origin[origin] for origin in weights]
-        if previous and self._from_dns and previous._from_dns and previous.home.origin == own:
-            self.all, self._resolved = previous.all, previous._resolved
+        if previous and self.from_dns and previous.from_dns and previous.home.origin == own:
+            self.all, self.resolved_at = previous.all, previous.resolved_at
 
     @property
     def healthy(self) -> bool:
@@ -104,13 +104,13 @@ class Replicas:
         return next((it for it in self.all if it.tag == tag), None)
 
     async def _refresh(self, *, urgent: bool) -> None:
-        if self._from_dns and urgent:
+        if self.from_dns and urgent:
             await self._lookups.join(None, self._resolve)
-        elif self._from_dns and monotonic() > self._resolved + _DNS_SECONDS:
+        elif self.from_dns and monotonic() > self.resolved_at + _DNS_SECONDS:
             self._lookups.start(None, self._resolve)
 
     async def _resolve(self) -> None:
-        await asyncio.sleep(max(0, self._resolved + _DNS_RETRY_SECONDS - monotonic()))
+        await asyncio.sleep(max(0, self.resolved_at + _DNS_RETRY_SECONDS - monotonic()))
         url = self._url
         try:
             async with asyncio.timeout(_DNS_SECONDS):
@@ -118,7 +118,7 @@ class Replicas:
         except OSError:
             return  # the last answer stands through an outage of DNS
         finally:
-            self._resolved = monotonic()
+            self.resolved_at = monotonic()
         known = {it.origin: it for it in self.all}
         origins = sorted({str(url.origin().with_host(str(entry[4][0]))) for entry in found})
         self.all = [known.get(origin) or Replica(origin, _tag(origin), url.raw_host) for origin in origins]

@@ -80,7 +80,7 @@ async def test_keys_are_fetched_through_the_proxy(door, issuer, private_keys_url
     proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
     route = {"proxy_url": f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}", "token": "s3cret"}
     gate = door(issuer.auth(jwks_url=private_keys_url, tls={"ca_file": tmp_path / "ca.pem"}, **route))
-    gate._config.issuers[0].tls.context.verify_flags = ssl.VERIFY_DEFAULT
+    gate.config.issuers[0].tls.context.verify_flags = ssl.VERIFY_DEFAULT
     assert (await gate.admit(issuer.token("alice", AUDIENCE, []))).caller == "alice"
     proxy.close()
     assert [(head.split()[0], "s3cret" in head) for head in asked] == [("CONNECT", False)]

@@ -55,9 +55,8 @@ class Connection:
         body, content = bytearray(), http.content
         end = self._report.started + limits.upload_seconds
         try:
-            if self._awaits_permission():
-                await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                http.writer.output_size = 0
+            if self._awaits_permission() and http.transport:
+                http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             while not content.at_eof():
                 with lease.deadline(min(limits.read_seconds, end - monotonic()), STALLED_UPLOAD):
                     body += (chunk := await content.readany())
@@ -149,13 +148,12 @@ class Connection:
         """Write to the reply, which begins as a stream if it has not begun. A slow caller makes this wait."""
         lease = self._lease
         lease.quiet_at = math.inf
-        if self.response is None:
-            await self._open_stream()
+        response = await self._open_stream() if self.response is None else self.response
         for start in range(0, len(data), _SLICE):
             with lease.deadline(lease.limits.write_seconds, STALLED_READER):
                 lease.writing = True
                 lease.memory.note_write(len(piece := data[start : start + _SLICE]))
-                await self.http.writer.write(piece)
+                await response.write(piece)
         lease.writing = False
 
     async def _end(self, response: web.StreamResponse) -> None:

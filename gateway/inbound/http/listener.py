@@ -21,6 +21,8 @@ _CLOSING_SECONDS = 0.5
 
 
 class _Connection(web.RequestHandler):
+    """aiohttp exports this class but does not document it. It has no other hook for a request that it cannot parse."""
+
     on_lost: Callable[[], None] | None = None
 
     def connection_lost(self, exc: BaseException | None) -> None:
