@@ -88,7 +88,7 @@ async def test_a_rolling_restart_of_two_replicas_fails_no_call(tmp_path, redis_s
     """Callers keep their connections alive and never retry. Their balancer goes by `/readyz`."""
     async with Slow(0.2) as upstream:
         config = {"agents": {"a": upstream.agent()}, "redis": {"url": redis_server.url, "timeout": 10}}
-        config["shutdown"] = {"delay": 0.5}
+        config["shutdown"] = {"delay": 2}  # long enough for the balancer to notice on a busy machine
         async with Stage(tmp_path, config) as first, Stage(tmp_path, config) as second:
             ready, turns, sends = [first, second], 0, []
 

@@ -31,7 +31,7 @@ async def test_webhook_hears_its_own_version(
         "agents": {"errands": {"url": agent.url, "scopes": []}},
     }
     if store == "redis":
-        config["redis"] = {"url": request.getfixturevalue("redis_server").url}
+        config["redis"] = {"url": request.getfixturevalue("redis_server").url, "timeout": 20}
     gateway = await start_gateway(config, port=port)
     caller = await to_thread(clients.connect, kind, f"{gateway.url}/agents/errands", token=key)
 

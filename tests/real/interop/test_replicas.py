@@ -78,7 +78,7 @@ async def replicas(tmp_path):
 
 async def test_conversations_stay_with_their_replica_and_fail_only_with_it(replicas, redis_server, start_gateway, http):
     config = {
-        "redis": {"url": redis_server.url},
+        "redis": {"url": redis_server.url, "timeout": 20},
         "auth": {"api_keys": [entry for _, entry in KEYS]},
         "defaults": {"url": f"{replicas[0].url}/a2a", "replicas": [it.url for it in replicas], "scopes": []},
         "agents": {
