@@ -44,7 +44,7 @@ async def test_a_failover_under_load_ends_unaided_and_nobody_sees_anothers_task(
             await until(lambda: set(statuses[-50:]) == {200}, 60)
         assert set(statuses) == {200, 503}
 
-        sent = [call.json["id"] for call in upstream.calls]
+        sent = [call.json["params"]["message"]["messageId"] for call in upstream.calls]
         assert len(sent) == len(set(sent))
         assert {call.json["method"] for call in upstream.calls} == {"SendMessage"}
         for (owner, task_id), stage in itertools.product(replicated, stages):
