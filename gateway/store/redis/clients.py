@@ -6,7 +6,7 @@ time-outs on reads either, because the store has its own deadline.
 
 import contextlib
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Final
 
@@ -168,22 +168,35 @@ class _SentinelClient(Client):
             await self._sentinels.aclose()
 
 
+class _ContextForName(ssl.SSLContext):
+    """Checks the certificate against `name`, where asyncio would use the address that it connects to."""
+
+    settings: ssl.SSLContext
+    name: str
+
+    def wrap_bio(self, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO, *_: Any, **__: Any) -> ssl.SSLObject:
+        return self.settings.wrap_bio(incoming, outgoing, server_hostname=self.name)
+
+
 class _NodeConnection(SSLConnection):
     """Nodes often announce IP addresses, while their certificate names only the cluster. Either name will do."""
 
     def __init__(self, cluster_name: str, **options: Any) -> None:
         super().__init__(**options)
         self._names = [self.host, cluster_name]
+        self._tls = _ContextForName(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls.settings, self._tls.name = self.ssl_context.get(), self.host
+        self.ssl_context.context = self._tls
 
-    def _connection_arguments(self) -> Mapping[str, Any]:
-        return {**super()._connection_arguments(), "server_hostname": self._names[0]}
-
-    async def _connect(self) -> None:
+    async def connect_check_health(self, *arguments: Any, **options: Any) -> None:
         try:
-            await super()._connect()  # type: ignore[no-untyped-call]
-        except ssl.SSLCertVerificationError:
+            await super().connect_check_health(*arguments, **options)
+        except RedisError as error:
+            if not isinstance(error.__context__, ssl.SSLCertVerificationError):
+                raise
             self._names.reverse()
-            await super()._connect()  # type: ignore[no-untyped-call]
+            self._tls.name = self._names[0]
+            await super().connect_check_health(*arguments, **options)
 
 
 class _ClusterClient(Client):
