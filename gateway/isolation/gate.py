@@ -53,9 +53,9 @@ class Gate:
         return False
 
     async def _claim(self, task_id: str, context_id: str, replica: bytes) -> bool:
-        keys = [*keys_of(task_id, context_id), *self._adoptions]
-        claimed = not keys or await retry_while_down(
-            self._store_seconds, self._records.claim_all, keys, context_id, replica
+        keys, adoptions = keys_of(task_id, context_id), self._adoptions
+        claimed = not (keys or adoptions) or await retry_while_down(
+            self._store_seconds, self._records.claim_all, keys, adoptions, context_id, replica
         )
         if not claimed and not await self._is_given(context_id):
             return False

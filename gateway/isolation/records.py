@@ -47,9 +47,13 @@ class Records:
         verdict = await (admit or self._admit)([reference for _, reference in wanted])
         return self._read(wanted, verdict)
 
-    async def claim_all(self, keys: Sequence[Key], context_id: str, replica: bytes) -> bool:
-        """Make all of the keys the caller's, or none if one is another's. New tasks are listed in `context_id`."""
-        wanted = self._claims(keys, context_id)
+    async def claim_all(self, keys: Sequence[Key], adoptions: Sequence[Key], context_id: str, replica: bytes) -> bool:
+        """Make all of the keys and adoptions the caller's, or none if one is another's.
+
+        The task in `keys` is listed in `context_id`. An adopted task may be from any context, so it is listed in none
+        until a reply shows it.
+        """
+        wanted = self._claims(keys, context_id) + self._claims([it for it in adoptions if it not in keys], "")
         verdict = await self._store.claim_all(self.owner, [it for _, it in wanted], self._keep_days, replica)
         if not verdict.has_other_owner(self.owner):
             return True

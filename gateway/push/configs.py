@@ -98,15 +98,16 @@ class PushConfigs:
             created = answer if _is_config_of(task_id, answer) else params
             return _unmasked(created, registration) if registration else created
         self._require(link)
+        owner = principal.owner if link.to.upstream.config.isolation.enabled else None
         if operation is Operation.DELETE_PUSH:
-            return await self._delete(link, params)
+            return await self._delete(link, params, owner)
         if operation is Operation.LIST_PUSH:
             page = await (link.call(operation, params) if link.pair.caller_turns_pages else _all_pages(link, params))
-            shown = [await self._as_registered(config, task_id) for config in page["configs"]]
+            shown = [await self._as_registered(config, task_id, owner) for config in page["configs"]]
             # Any object reads as an empty page, even another caller's task, so no other field is passed on.
             return {"configs": [config for config in shown if config], "nextPageToken": page["nextPageToken"]}
         found = await self._find(link, params)
-        if found and (config := await self._as_registered(found, task_id)):
+        if found and (config := await self._as_registered(found, task_id, owner)):
             return config
         raise GatewayError(Problem.TASK_NOT_FOUND, "The task has no such push notification configuration.")
 
@@ -121,27 +122,32 @@ class PushConfigs:
         configs = (await _all_pages(link, {"taskId": params["taskId"]}))["configs"]
         return next((it for it in configs if wanted in (None, it.get("id"))), None)
 
-    async def _delete(self, link: Link, params: Json) -> Json:
+    async def _delete(self, link: Link, params: Json, owner: bytes | None) -> Json:
         registration = None
         if self.relay_url:
             with contextlib.suppress(AgentError):
                 if config := await self._find(link, params):
-                    registration = await Registration.load(self.store, config["url"])
+                    registration = await self._registration_of(config, params["taskId"], owner)
         await link.call(Operation.DELETE_PUSH, params)
         if registration:
             await registration.delete()
         return {}
 
-    async def _as_registered(self, config: Json, task_id: str) -> Json | None:
-        """None for the configuration of another task, and for a relay's configuration whose registration is gone."""
+    async def _as_registered(self, config: Json, task_id: str, owner: bytes | None) -> Json | None:
+        """None for the configuration of another task, and for a relay's whose registration is gone or another's."""
         if not _is_config_of(task_id, config):
             return None
         if not SECRET.search(config["url"]):
             return config
+        registration = await self._registration_of(config, task_id, owner)
+        return _unmasked(config, registration) if registration else None
+
+    async def _registration_of(self, config: Json, task_id: str, owner: bytes | None) -> Registration | None:
+        """None unless it is for this task and is `owner`'s. Without isolation `owner` is None, and anyone's will do."""
         registration = await Registration.load(self.store, config["url"])
         if not registration or registration.details.task_id not in ("", task_id):
             return None
-        return _unmasked(config, registration)
+        return registration if owner in (None, registration.details.owner) else None
 
 
 def _is_config_of(task_id: str, answer: Json) -> bool:
