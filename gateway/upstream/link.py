@@ -163,6 +163,7 @@ class Link:
         params: Json = {"taskId": task_id} | ({} if history_length is None else {"historyLength": history_length})
         task: Json = await self.call(Operation.GET_TASK, params)
         if task.setdefault("id", task_id) != task_id:
+            self.discard_connection()
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered with another task.")
         return task
 

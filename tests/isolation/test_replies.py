@@ -54,6 +54,15 @@ async def test_the_connection_of_a_withheld_reply_is_closed(stage, agent):
     assert len(set(used)) == 3
 
 
+async def test_a_list_closes_the_connection_that_brought_another_task(stage, agent):
+    hers, _ = [await stage.new_task(caller, "a") for caller in ("alice", "carol")]
+    used = []
+    agent.answer = lambda call: used.append(call.request.transport) or call.result(hers)
+    for _ in range(3):
+        assert hers["id"] not in (await stage.call("carol", "a", rpc("ListTasks", {}))).text
+    assert len(set(used)) == 3
+
+
 async def test_ones_own_task_is_withheld_while_the_agent_shows_it_in_anothers_context(stage, agent):
     hers, his = [await stage.new_task(caller, "a") for caller in ("alice", "dave")]
     agent.tasks[his["id"]] = his | {"contextId": hers["contextId"]}
