@@ -207,9 +207,8 @@ class GrpcReply:
     def _explain(self, error: grpc.aio.AioRpcError, *, opened: bool) -> tuple[int, bytes]:
         """The status and body of the agent's error. Raises if it is not the agent's."""
         code, message, limits = error.code(), error.details() or "", self._lease.limits
-        if (
-            code is Code.DEADLINE_EXCEEDED and not opened
-        ):  # in an open stream, this comes from a proxy's limit on its length
+        # In an open stream this status comes from a proxy's limit on its length, so it counts as a broken connection.
+        if code is Code.DEADLINE_EXCEEDED and not opened:
             raise TOO_SLOW.noting()
         if code in (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED):
             raise Broken(f"gRPC {code.name}")  # its message may be the agent's, and quote a secret
