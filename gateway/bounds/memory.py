@@ -60,7 +60,8 @@ class Budget:
     def reserve(self, limits: Limits, shares: Shares, on_stall: Callable[[], None] | None = None) -> "Reservation":
         """An empty reservation. Use it in `with`, which gives everything back.
 
-        `on_stall` must end the holder's work. A holder without one is never aborted, so it must not `wait_for_room`.
+        `on_stall` must end the holder's work. A holder without one is never aborted, so it must have a deadline if it
+        uses `wait_for_room`.
         """
         return Reservation(self, limits, Claim(self.gate, shares), on_stall)
 
@@ -156,7 +157,7 @@ class Reservation(Struct, eq=False):
     def _take(self, size: int, *, waiting: bool) -> bool:
         budget, limit, held = self._budget, self.limits.buffered_bytes, self.held + size
         more = max(held - UNCOUNTED_BYTES, 0) - self._claim.amount - self._overflow
-        if self._claim.fits(more, limit if held > SMALL_BYTES else limit_for_small_calls(self.limits)):
+        if not more or self._claim.fits(more, limit if held > SMALL_BYTES else limit_for_small_calls(self.limits)):
             self._claim.add(more)
         elif waiting and budget.may_lead(self) and budget.overflow + more <= limit:
             budget.leader = self
@@ -212,7 +213,8 @@ class Reservation(Struct, eq=False):
         self.release(size)
 
     def close(self) -> None:
-        self.keep_only(0)
+        if self.held:
+            self.keep_only(0)
 
     def _shrink_to(self, held: int) -> None:
         budget, counted = self._budget, max(held - UNCOUNTED_BYTES, 0)

@@ -15,8 +15,8 @@ SEND = "/lf.a2a.v1.A2AService/SendMessage"
 CALLERS = [f"caller{it}" for it in range(60)]
 LARGE = "x" * 3_000_000
 LIMITS = {"body_bytes": "4MiB", "event_bytes": "4MiB", "buffered_bytes": "20MiB"}
-# Sixty messages that were taken in at once would need 172 MiB.
-MOST_GROWTH = 100 * MIB
+# This leaves room for the allocator and for what gRPC buffers. Taking in all messages at once needs about 500 MiB.
+MOST_GROWTH = 160 * MIB
 
 
 def open_door(folder, agent, **limits):
@@ -49,7 +49,7 @@ def test_large_uploads_from_many_grpc_callers_stay_within_the_bound(agent, tmp_p
     with open_door(tmp_path, agent) as door:
         door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
         before, upload = memory(door), door.channel.unary_unary(SEND)
-        calls = [upload.future(data, metadata=key_of(it), timeout=60) for it in CALLERS]
+        calls = [upload.future(data, metadata=key_of(it), timeout=60) for it in CALLERS * 4]
         assert {it.code() for it in calls} - {grpc.StatusCode.UNAVAILABLE} == {grpc.StatusCode.OK}
         assert memory(door, "VmHWM") - before < MOST_GROWTH
 
@@ -99,11 +99,12 @@ def test_grpc_callers_that_do_not_read_stay_within_the_bound_until_their_calls_e
     reply = {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": LARGE}]}])}
     data = ParseDict(reply, a2a_pb2.SendMessageResponse()).SerializeToString()
     agent.answer = lambda _: data
-    with open_door(tmp_path, agent, stall_seconds=0.1) as door:
+    with open_door(tmp_path, agent, stall_seconds=1) as door:
         door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
         before, calls = memory(door), [door.open("SendMessage", send(), x_api_key=f"key-{it}") for it in CALLERS[:40]]
         until(lambda: len(agent.calls) > len(calls))
         time.sleep(3)
+        assert not [it for it in door.log() if it.get("cause") == "limits.stall_seconds"]
         assert memory(door, "VmHWM") - before < MOST_GROWTH
         for call in calls:
             call.cancel()
