@@ -268,9 +268,10 @@ async def test_a_context_that_is_also_named_at_another_agent_stays_the_same_at_t
 async def test_a_message_id_is_anothers_through_any_entry(tmp_path, upstream):
     agents = {"a": upstream.agent(), "b": upstream.agent(url=f"{upstream.origin}/alias")}
     async with Stage(tmp_path, {"agents": agents}) as stage:
+        random = "0b5e7a10-2c3d-4e5f-8a9b-0c1d2e3f4a5b"
         for caller, agent in (("alice", "a"), ("bob", "b"), ("alice", "b")):
-            await stage.new_task(caller, agent, messageId="1")
-        assert [it.json["params"]["message"]["messageId"] == "1" for it in upstream.calls] == [True, False, True]
+            await stage.new_task(caller, agent, messageId=random)
+        assert [it.json["params"]["message"]["messageId"] == random for it in upstream.calls] == [True, False, True]
 
 
 async def test_lists_leave_the_count_of_memory_as_it_was(tmp_path, upstream):

@@ -41,7 +41,8 @@ class Front:
         try:
             await serve(request, _Exchange(site, route, connection, request))
         finally:
-            on_disconnect(http, None)
+            # aiohttp reads on for up to ten seconds after a refused upload, and would not notice a lost connection.
+            on_disconnect(http, None if http.content.is_eof() else http.content.feed_eof)
             self._calls.end(lease)
         # An abandoned call may have no response. aiohttp needs one, though it cannot write to the closed connection.
         return web.Response() if connection.response is None else connection.response
