@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from msgspec import Struct
 
@@ -73,10 +73,6 @@ class Lines:
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._lines
-
-    def __iter__(self) -> Iterator[Hashable]:
-        """The keys for which somebody is still waiting."""
-        return (key for key, line in self._lines.items() if not all(turn.done() for turn, _ in line))
 
     def join(self, key: Hashable, take: Callable[[], bool]) -> asyncio.Future[None]:
         """Wait until `take` can take what the waiter needs, and so returns True. End the future to leave the line."""

@@ -4,14 +4,15 @@
    waits, and a release wakes it.
 2. Replies that each hold a part could wait for each other for ever. So one waiting reply, the leader, may go on into
    an overflow that is as large as the limit. The next one leads as soon as this one starts to leave for its caller.
-   A leader thus waits only for writes to callers, and a write never waits for memory. The agent or caller that has led
-   for the shortest time goes first, so one whose replies are slow cannot keep the lead from the others.
+   A leader thus waits only for writes to callers, and a write never waits for memory. An agent or caller that has led
+   for longer than others lets them go first, so one whose replies are slow cannot keep the lead.
 3. While anyone is short of room, a large transfer that has stalled for `limits.stall_seconds` is aborted.
 4. Small calls may pass the limit by a quarter, so they go on while large ones wait.
 """
 
 import asyncio
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
@@ -34,10 +35,18 @@ SMALL_BYTES = 256 << 10
 LARGE_BYTES = 128 << 10
 # A read of this size means that more data is ready, so the next read would not let other calls run.
 _FULL_READ = 32 << 10
+# A line may lead for this much longer than its rivals. A line stays a rival for this long after it last asked to lead,
+# because its replies leave the line for each read that they are granted.
+_RIVALRY_SECONDS = 1
 
 
 def limit_for_small_calls(limits: Limits) -> int:
     return limits.buffered_bytes * 5 // 4
+
+
+class _Rival(Struct):
+    seconds_led: float = 0
+    seconds_absent: float = 0
 
 
 class Budget:
@@ -48,7 +57,7 @@ class Budget:
         self.overflow = 0
         self.leader: Reservation | None = None
         self.waiting = Lines()
-        self._seconds_led: dict[Hashable, float] = {}  # by line, for as long as that line waits or leads
+        self._rivals: defaultdict[Hashable, _Rival] = defaultdict(_Rival)  # the lines that want to lead
         self.refused = False  # a request has found no room since the last `abort_stalled`
         self.large: set[Reservation] = set()
         self.worker = ThreadPoolExecutor(1, "translate")
@@ -66,12 +75,12 @@ class Budget:
         return Reservation(self, limits, Claim(self.gate, shares), on_stall)
 
     def may_lead(self, reservation: "Reservation") -> bool:
+        own = self._rivals[reservation.line]
+        own.seconds_absent = 0
         if self.leader:
             return self.leader is reservation
-        if reservation in self.waiting:  # it joined a line of its own as the leader, and has since given memory back
-            return True
-        own = self._seconds_led.get(reservation.line, 0)
-        return not own or all(own <= self._seconds_led.get(line, 0) for line in self.waiting)
+        longer = own.seconds_led - _RIVALRY_SECONDS
+        return longer <= 0 or all(longer <= it.seconds_led for it in self._rivals.values())
 
     def wake(self) -> None:
         while self.waiting and self.waiting.serve_one():
@@ -79,13 +88,21 @@ class Budget:
 
     def abort_stalled(self, seconds: float) -> None:
         """The watchdog calls this once every `seconds`. Counting its ticks blames nobody for a blocked event loop."""
-        led = self._seconds_led
-        self._seconds_led = {line: time for line, time in led.items() if line in self.waiting}
-        if self.leader:
-            self._seconds_led[self.leader.line] = led.get(self.leader.line, 0) + seconds
+        self._time_the_lead(seconds)
         short_of_room, self.refused = self.refused or bool(self.waiting), False
         for reservation in list(self.large):
             reservation.check_progress(seconds, abort=short_of_room)
+
+    def _time_the_lead(self, seconds: float) -> None:
+        leading = self._rivals[self.leader.line] if self.leader else None
+        for line, rival in list(self._rivals.items()):
+            if rival is leading:
+                rival.seconds_led += seconds
+            elif line not in self.waiting:
+                rival.seconds_absent += seconds
+                if rival.seconds_absent > _RIVALRY_SECONDS:
+                    del self._rivals[line]
+                    self.wake()  # a slower line may have been letting this one go first
 
 
 class Reservation(Struct, eq=False):

@@ -35,7 +35,7 @@ def is_empty(budget):
 
 @pytest.mark.parametrize("seed", range(20))
 async def test_replies_of_any_size_all_finish_within_twice_the_limit_with_no_watchdog(seed):
-    budget, rng, peak, finished = Budget(), random.Random(seed), 0, 0
+    budget, rng, peak, finished, ticks = Budget(), random.Random(seed), 0, 0, 0
 
     async def receive(memory, size):
         nonlocal peak
@@ -55,13 +55,15 @@ async def test_replies_of_any_size_all_finish_within_twice_the_limit_with_no_wat
                         group.create_task(receive(memory, size))
                 memory.note_write(size)
                 await settle()
-                budget.abort_stalled(rng.random())  # this only changes who leads next, since no call has `on_stall`
                 memory.release(rng.choice([0, 10_000]))
         finished += 1
 
     calls = [await started(call()) for _ in range(30)]
     for leaving in calls[::5]:
         leaving.cancel()
+    while seed % 2 and not all(it.done() for it in calls) and (ticks := ticks + 1) < 100_000:
+        budget.abort_stalled(rng.random())  # this only changes who leads, since no call has `on_stall`
+        await settle()
     await asyncio.wait(calls, timeout=10)
     assert all(it.cancelled() or it.result() is None for it in calls)
     assert finished >= 24
@@ -115,11 +117,16 @@ async def test_an_agent_whose_leader_was_slow_lets_the_others_lead_first():
     slow = await started(holding(budget, MIB, shares={"slow": 4}))
     quick = [await started(holding(budget, MIB, shares={"quick": 4})) for _ in range(5)]
     budget.abort_stalled(5)
-    for following in (*quick, slow):
+    for following in quick:
         leader.close()
         await settle()
         leader = following.result()
         budget.abort_stalled(0.1)
+    leader.close()
+    (await asyncio.wait_for(holding(budget, MIB, shares={"quick": 4}), 5)).close()  # it was out of line for a moment
+    budget.abort_stalled(2)
+    await settle()
+    assert slow.result().leads
 
 
 async def test_a_leader_that_gives_its_overflow_back_while_it_waits_leads_again():
