@@ -12,26 +12,28 @@ from gateway.protocol.operations import SENDS
 
 async def grant_isolated(records: Records, decoded: Decoded, admit: Admit) -> Grant:
     """Look the ids up, in the round trip that `admit` makes, and decide which ids the upstream gets."""
-    source, task_ids = decoded.naming, _task_ids(decoded)
-    context = _choice(records, source.get("contextId"))
-    message = _choice(records, source["messageId"]) if decoded.operation in SENDS else None
+    source, task_ids, caller = decoded.naming, _task_ids(decoded), records.owner
+    context = Choice(name, ids.derive(caller, name)) if (name := source.get("contextId")) else None
+    message_id = source["messageId"] if decoded.operation in SENDS else None
 
     keys, new_names = [Key("task", it) for it in task_ids], {}
     if context:
         keys += [Key("context", context.name), Key("context", context.derived), Key("name", context.derived)]
-    if message and ids.is_random_uuid(message.name):
-        keys.append(Key("message", message.name))
-    elif message:  # it is sure to be derived, so its name can be recorded in this same round trip
-        new_names[message.derived] = message.name
+    if message_id is not None:
+        if ids.is_random_uuid(message_id):
+            keys.append(Key("message", message_id))
+        else:  # it is sure to be derived, so its name can be recorded in this same round trip
+            new_names[ids.derive(caller, message_id)] = message_id
     found = await records.lookup(keys, new_names, admit)
     if context:
         context = await _follow_gift(records, context, found)
 
-    decision = decide(Named(task_ids, context, message), found.owners, adopt=records.adopts)
+    decision = decide(Named(caller, task_ids, context, message_id), found.owners, adopt=records.adopts)
 
-    upstream_ids = decision.context_id, decision.message_id
-    names = {it.derived: it.name for it in (context, message) if it and it.derived in upstream_ids}
-    if message and names:
+    names = {context.derived: context.name} if context and decision.context_id == context.derived else {}
+    if message_id is not None and decision.message_id != message_id:
+        names[decision.message_id] = message_id
+    if message_id is not None and names:
         await _record_names(records, names, found)
     task_id = source.get("taskId", "")
     placement = Placement.of(found, task_id, decision.context_id, task_ids)
@@ -50,10 +52,6 @@ def _task_ids(decoded: Decoded) -> list[str]:
     source = decoded.naming
     task_ids = [source["taskId"]] if source.get("taskId") else []
     return task_ids + source.get("referenceTaskIds", []) if decoded.operation in SENDS else task_ids
-
-
-def _choice(records: Records, name: str | None) -> Choice | None:
-    return Choice(name, ids.derive(records.owner, name)) if name else None
 
 
 async def _follow_gift(records: Records, context: Choice, found: Found) -> Choice:

@@ -15,7 +15,9 @@ LENGTH = 36
 # Every derived id has this in its middle, so that replies without one cost no look-up. The 4 is the UUID's version,
 # since some agents accept no other.
 _MARK = "-a2a0-4"
-_RANDOM_UUID = re.compile(r"[0-9a-f]{8}(-?)[0-9a-f]{4}\1[4][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}", re.IGNORECASE)
+_RANDOM_UUID = re.compile(
+    r"[0-9a-f]{8}(-?)(?!a2a0)[0-9a-f]{4}\1[4][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}", re.IGNORECASE | re.ASCII
+)
 _ID_FIELDS = ("contextId", "messageId")
 
 
@@ -31,7 +33,7 @@ def looks_derived(value: str) -> bool:
 
 def is_random_uuid(value: str) -> bool:
     """A version 4 UUID, with or without hyphens, that is not a derived id in any spelling."""
-    return bool(_RANDOM_UUID.fullmatch(value)) and value.replace("-", "")[8:12].lower() != "a2a0"
+    return _RANDOM_UUID.fullmatch(value) is not None
 
 
 def messages_in(body: Json) -> list[Json]:
@@ -39,11 +41,14 @@ def messages_in(body: Json) -> list[Json]:
 
     Types are tested because unknown fields are kept within one dialect, so a message may have a `history` of any type.
     """
-    status, history = body.get("status"), body.get("history")
-    inside = [status.get("message")] if type(status) is dict else []
-    if type(history) is list:
-        inside += history
-    return [it for it in inside if type(it) is dict]
+    found: list[Json] = []
+    if type(status := body.get("status")) is dict and type(message := status.get("message")) is dict:
+        found.append(message)
+    if type(history := body.get("history")) is list:
+        for message in history:
+            if type(message) is dict:
+                found.append(message)
+    return found
 
 
 def derived_in(body: Json) -> list[str]:

@@ -1,6 +1,7 @@
 """One caller's records at one agent. This is where keys become stored records, and stored records become owners."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -9,10 +10,10 @@ from gateway.isolation import ids
 from gateway.isolation.keys import Key, Owner
 from gateway.isolation.scopes import Scopes, chosen_name
 from gateway.store import format_1
-from gateway.store.contract import Caller, Record, Reference, Store, TaskPage, Verdict
+from gateway.store.contract import Caller, Reference, Store, TaskPage, Verdict
 
 Admit = Callable[[Sequence[Reference]], Awaitable[Verdict]]
-_Wanted = list[tuple[Key, Reference]]
+_Wanted = dict[Key, list[Reference]]
 _PAGE_SIZE = 500
 
 
@@ -38,14 +39,12 @@ class Records:
         A message id that has no owner is claimed at once, since two callers may send it at the same moment. `new_names`
         maps derived ids to the caller's names, and those are recorded too.
         """
-        wanted = [
-            (key, reference)
-            for key in keys
-            for reference in self._scopes.references(self._agent_id, key, claim=key.kind == "message")
-        ]
-        wanted += [(Key("name", it), chosen_name(it, it + name)) for it, name in new_names.items()]
-        verdict = await (admit or self._admit)([reference for _, reference in wanted])
-        return self._read(wanted, verdict)
+        wanted: _Wanted = {}
+        for key in keys:
+            wanted[key] = self._scopes.references(self._agent_id, key, claim=key.kind == "message")
+        for derived, name in new_names.items():
+            wanted[Key("name", derived)] = [chosen_name(derived, derived + name)]
+        return self._read(wanted, await (admit or self._admit)(_all_of(wanted)))
 
     async def claim_all(self, keys: Sequence[Key], adoptions: Sequence[Key], context_id: str, replica: bytes) -> bool:
         """Make all of the keys and adoptions the caller's, or none if one is another's.
@@ -53,22 +52,21 @@ class Records:
         The task in `keys` is listed in `context_id`. An adopted task may be from any context, so it is listed in none
         until a reply shows it.
         """
-        wanted = self._claims(keys, context_id) + self._claims([it for it in adoptions if it not in keys], "")
-        verdict = await self._store.claim_all(self.owner, [it for _, it in wanted], self._keep_days, replica)
+        wanted = self._claims(adoptions, "") | self._claims(keys, context_id)
+        verdict = await self._store.claim_all(self.owner, _all_of(wanted), self._keep_days, replica)
         if not verdict.has_other_owner(self.owner):
             return True
         if Owner.OTHER in self._read(wanted, verdict).owners.values():
             return False
         # The records of another owner are all overruled (see `format_1.deciding`), so claim without them.
-        pairs = zip(wanted, verdict.records, strict=True)
-        rest = [reference for (_, reference), record in pairs if not record or record.owner == self.owner]
+        pairs = zip(_all_of(wanted), verdict.records, strict=True)
+        rest = [reference for reference, record in pairs if not record or record.owner == self.owner]
         verdict = await self._store.claim_all(self.owner, rest, self._keep_days, replica)
         return not verdict.has_other_owner(self.owner)
 
     async def claim_free(self, keys: Sequence[Key], context_id: str, replica: bytes) -> None:
         """For an agent without isolation, whose records only say which replica has a conversation."""
-        references = [reference for _, reference in self._claims(keys, context_id)]
-        await self._store.admit(self.owner, (), references, self._keep_days, replica)
+        await self._store.admit(self.owner, (), _all_of(self._claims(keys, context_id)), self._keep_days, replica)
 
     async def names_of(self, derived_ids: Iterable[str]) -> dict[str, str]:
         """The names that this caller chose, for those of the derived ids that are its own."""
@@ -89,23 +87,23 @@ class Records:
         return task_id in await tasks_in(self._store, self.owner, self._scopes.listings(self._agent_id), context_id)
 
     def _claims(self, keys: Sequence[Key], context_id: str) -> _Wanted:
-        scopes, agent_id = self._scopes, self._agent_id
-        return [(key, it) for key in keys for it in scopes.references(agent_id, key, claim=True, context=context_id)]
+        wanted: _Wanted = {}
+        for key in keys:
+            wanted[key] = self._scopes.references(self._agent_id, key, claim=True, context=context_id)
+        return wanted
 
     def _admit(self, references: Sequence[Reference]) -> Awaitable[Verdict]:
         return self._store.admit(self.owner, (), references, self._keep_days)
 
     def _read(self, wanted: _Wanted, verdict: Verdict) -> Found:
         """A key is another caller's if any of its records is."""
-        found = Found({}, {}, {})
-        standing: dict[Key, list[tuple[Reference, Record]]] = {}
-        for (key, reference), record in zip(wanted, verdict.records, strict=True):
-            found.owners[key] = Owner.NOBODY
-            if record:
-                standing.setdefault(key, []).append((reference, record))
-        for key, records in standing.items():
-            found.owners[key] = Owner.MINE
-            for _, record in records if self.adopts else format_1.deciding(records):
+        found, answers = Found({}, {}, {}), iter(verdict.records)
+        for key, references in wanted.items():
+            standing = [(reference, record) for reference in references if (record := next(answers))]
+            if key.kind == "context" and not self.adopts:
+                standing = format_1.deciding(standing)
+            found.owners[key] = Owner.MINE if standing else Owner.NOBODY
+            for _, record in standing:
                 if record.owner != self.owner:
                     found.owners[key] = Owner.OTHER
                 elif record.note:
@@ -113,6 +111,10 @@ class Records:
                 if record.replica:
                     found.replicas.setdefault(key, record.replica)
         return found
+
+
+def _all_of(wanted: _Wanted) -> list[Reference]:
+    return [*chain.from_iterable(wanted.values())]
 
 
 async def tasks_in(store: Store, owner: bytes, listings: Iterable[str], context_id: str) -> set[str]:

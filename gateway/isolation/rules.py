@@ -10,7 +10,7 @@ from gateway.protocol.errors import GatewayError, Problem
 
 
 class Choice(Struct, frozen=True, gc=False):
-    """An id as the caller wrote it, and the derived id that the upstream gets if it may not have the caller's."""
+    """A context as the caller named it, and the derived id that the upstream gets if it may not have that name."""
 
     name: str
     derived: str
@@ -19,9 +19,10 @@ class Choice(Struct, frozen=True, gc=False):
 class Named(Struct, frozen=True, gc=False):
     """The ids in one request. `task_ids` holds the task of the call, and those that its message refers to."""
 
+    caller: bytes
     task_ids: list[str]
     context: Choice | None
-    message: Choice | None
+    message_id: str | None  # None unless the request is a send
 
 
 class Decision(Struct, frozen=True, gc=False):
@@ -51,10 +52,10 @@ def decide(named: Named, owners: Mapping[Key, Owner], *, adopt: bool) -> Decisio
         context_id = _context_id(named.context, owners, adopt=adopt)
         as_named = Key("context", named.context.name)
         # Only a send adopts a context, since a list is answered without asking the agent about it.
-        if named.message and context_id == as_named.id and owners[as_named] is Owner.NOBODY:
+        if named.message_id is not None and context_id == as_named.id and owners[as_named] is Owner.NOBODY:
             adoptions.append(as_named)
-    if named.message:
-        message_id = _message_id(named.message, owners)
+    if named.message_id is not None:
+        message_id = _message_id(named.caller, named.message_id, owners)
     return Decision(context_id, message_id, adoptions)
 
 
@@ -72,12 +73,12 @@ def _context_id(context: Choice, owners: Mapping[Key, Owner], *, adopt: bool) ->
     return context.derived
 
 
-def _message_id(message: Choice, owners: Mapping[Key, Owner]) -> str:
+def _message_id(caller: bytes, chosen: str, owners: Mapping[Key, Owner]) -> str:
     """Some agents answer a repeated `messageId` with the stored task, whoever asks.
 
     Callers choose the same random UUID only by copying it, and its record shows that. They choose "1" by chance, also
     after its record has expired, so such an id is always derived.
     """
-    if ids.is_random_uuid(message.name) and owners[Key("message", message.name)] is Owner.MINE:
-        return message.name
-    return message.derived
+    if ids.is_random_uuid(chosen) and owners[Key("message", chosen)] is Owner.MINE:
+        return chosen
+    return ids.derive(caller, chosen)

@@ -13,7 +13,7 @@ from gateway.protocol.errors import GatewayError
 OWNERS = {"M": Owner.MINE, "O": Owner.OTHER, "N": Owner.NOBODY}
 DERIVED = ids.derive(b"caller", "name")
 RANDOM = "0b5e7a10-2c3d-4e5f-8a9b-0c1d2e3f4a5b"
-SENT = Choice("1", "derived-1")
+SENT = "1"
 # The owners of: the context as it was named, the derived context, and the derived id's name. Then the result without
 # `adopt`, and with it.
 CONTEXTS = [
@@ -39,7 +39,7 @@ def outcome(name, letters, *, adopt, message):
     keys = Key("context", name), Key("context", DERIVED), Key("name", DERIVED)
     owners = dict(zip(keys, map(OWNERS.get, letters), strict=True))
     try:
-        decision = decide(Named([], Choice(name, DERIVED), message), owners, adopt=adopt)
+        decision = decide(Named(b"caller", [], Choice(name, DERIVED), message), owners, adopt=adopt)
     except GatewayError as error:
         assert error.code == -32602
         return "refused"
@@ -66,7 +66,7 @@ def test_a_context(row, usual, adopting):
 @pytest.mark.parametrize("letters", expand("**"))
 def test_a_task_and_one_that_it_refers_to(letters, adopt):
     owners = {Key("task", name): OWNERS[letter] for name, letter in zip("ab", letters, strict=True)}
-    named = Named(["a", "b"], None, None)
+    named = Named(b"caller", ["a", "b"], None, None)
     if letters == "MM" or (adopt and letters in ("MN", "NM", "NN")):
         assert decide(named, owners, adopt=adopt).adoptions == [it for it in owners if owners[it] is Owner.NOBODY]
     else:
@@ -85,5 +85,5 @@ def test_a_task_and_one_that_it_refers_to(letters, adopt):
     ],
 )
 def test_a_message_id_passes_only_if_it_is_random_and_the_callers(name, is_random, letter, adopt):
-    decision = decide(Named([], None, Choice(name, "derived")), {Key("message", name): OWNERS[letter]}, adopt=adopt)
-    assert decision.message_id == (name if is_random and letter == "M" else "derived")
+    decision = decide(Named(b"caller", [], None, name), {Key("message", name): OWNERS[letter]}, adopt=adopt)
+    assert decision.message_id == (name if is_random and letter == "M" else ids.derive(b"caller", name))
