@@ -140,9 +140,9 @@ def written(dialect, examples):
             decode_card(json.loads(json.dumps(card))), "https://gw.example", push=True, hidden_origins=()
         )
         value = dialect.encode_card(shown, security)
-        if dialect is not V1_0:
-            del value["supportedInterfaces"]  # There on purpose, for 1.0 clients that ask without a version.
-        if dialect is V0_3_REST:  # Also on purpose: JavaScript reads only the wrapped spelling here.
+        if dialect is not V1_0:  # These are there on purpose, for 1.0 clients that ask without a version.
+            del value["supportedInterfaces"]
+            value.pop("security_requirements", None)
             for scheme in value.get("securitySchemes", {}).values():
                 scheme.pop(f"{'httpAuth' if scheme['type'] == 'http' else 'apiKey'}SecurityScheme", None)
         yield "AgentCard", value

@@ -431,13 +431,15 @@ def test_a_card_names_only_the_gateway():
     security = cards.Security("bearer", "key", ("ask",))
     v1, v03, rest = (wire(it.encode_card(shown, security)) for it in (V1_0, V0_3, V0_3_REST))
     assert b"10.1.2.3" not in write([v1, v03])
-    assert rest["securitySchemes"]["bearer"] == v03["securitySchemes"]["bearer"] | v1["securitySchemes"]["bearer"]
+    assert rest == v03
     assert v1["documentationUrl"] == "https://docs.example"
     assert v1["skills"] == [{"id": "s", "name": "s", "description": "", "tags": []}]
     assert v1["capabilities"] == {"streaming": True, "pushNotifications": False, "extendedAgentCard": True}
     assert v1["securitySchemes"]["key"] == {"apiKeySecurityScheme": {"location": "header", "name": "X-API-Key"}}
     assert v1["securityRequirements"][0] == {"schemes": {"bearer": {"list": ["ask"]}}}
-    assert v03["securitySchemes"]["bearer"] == {"type": "http", "scheme": "bearer"}
+    assert v03["securitySchemes"]["bearer"] == {"type": "http", "scheme": "bearer"} | v1["securitySchemes"]["bearer"]
+    assert v03["security_requirements"] == v1["securityRequirements"]
+    assert "securityRequirements" not in v03
     assert v03["security"] == [{"bearer": ["ask"]}, {"key": ["ask"]}]
     assert (v03["url"], v03["supportsAuthenticatedExtendedCard"]) == ("https://gw.example/agents/a", True)
     assert "signatures" not in v03

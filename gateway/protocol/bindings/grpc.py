@@ -104,7 +104,7 @@ def _with_ids(operation: Operation, params: Json) -> Json:
 
 def _card_0_3(card: Json) -> Json:
     """Convert a 0.3 REST card for gRPC, by dropping the JSON-RPC spellings for which the proto has no fields."""
-    card = {key: value for key, value in card.items() if key != "supportedInterfaces"}
+    card = {key: value for key, value in card.items() if key not in ("supportedInterfaces", "security_requirements")}
     card["capabilities"] = {key: it for key, it in card["capabilities"].items() if key != "stateTransitionHistory"}
     card["securitySchemes"] = {
         name: {key: it for key, it in scheme.items() if type(it) is dict}

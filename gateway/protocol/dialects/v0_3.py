@@ -7,6 +7,7 @@ from gateway.protocol.dialects import objects, parts
 from gateway.protocol.dialects.dialect import Dialect, params_shape, task_params, without
 from gateway.protocol.dialects.objects import KINDS_0_3, ROLES_0_3, STATES_0_3
 from gateway.protocol.dialects.shapes import ObjectReader, Reading, assign, identifier, shape
+from gateway.protocol.dialects.v1_0 import requirements, wrapped_schemes
 from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import SENDS, Operation
@@ -148,9 +149,10 @@ class Dialect03(Dialect):
         return self.encode_task(body, lost) if kind == "task" else _message(body, lost)
 
     def encode_card(self, card: Json, security: Security) -> Json:
-        """It also lists 1.0's interfaces, for 1.0 clients that ask without a version.
+        """Most 1.0 clients ask for the card without a version, so it also has 1.0's interfaces and security.
 
-        Its schemes are flat: the 0.3 SDK silently reads a wrapped bearer scheme as mutual TLS.
+        Each scheme has both spellings. Python's 0.3 SDK reads a scheme without `type` as mutual TLS, and the 1.x SDKs
+        for Go and Java refuse one without its wrapper.
         """
         ours = [it for it in card["supportedInterfaces"] if it["protocolVersion"] == Dialect03.version]
         encoded = {
@@ -167,8 +169,11 @@ class Dialect03(Dialect):
             security.api_key: {"type": "apiKey", "in": "header", "name": API_KEY_HEADER},
         }
         if security.names:
-            encoded["securitySchemes"] = without(schemes, "")
+            encoded["securitySchemes"] = {name: schemes[name] | it for name, it in wrapped_schemes(security).items()}
             encoded["security"] = [{name: security.scopes} for name in security.names]
+            # Java sends no token without 1.0's requirements, and Go cannot parse a correct `securityRequirements`.
+            # ProtoJSON also allows the field's name in the proto, which Java reads and Go ignores.
+            encoded["security_requirements"] = requirements(security)
         return encoded
 
 

@@ -12,7 +12,7 @@ from gateway.protocol.dialects import objects, parts
 from gateway.protocol.dialects.dialect import Dialect, with_utc, without
 from gateway.protocol.dialects.shapes import Reading, assign, identifier, mapping, shape
 from gateway.protocol.dialects.v0_3 import Dialect03, encode_configuration
-from gateway.protocol.dialects.v1_0 import PUSH_PARAMS, wrapped_schemes
+from gateway.protocol.dialects.v1_0 import PUSH_PARAMS
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Event, Json
@@ -140,8 +140,5 @@ class Dialect03Rest(Dialect):
         return {kind: _message(body, lost) if kind == "message" else self.encode_task(body, lost)}
 
     def encode_card(self, card: Json, security: Security) -> Json:
-        """Python reads this card as JSON-RPC spells it and JavaScript as the proto does, so schemes have both."""
-        encoded = self._jsonrpc.encode_card(card, security)
-        for name, scheme in wrapped_schemes(security).items():
-            encoded["securitySchemes"][name] |= scheme
-        return encoded
+        """Python reads this card as JSON-RPC spells it, and JavaScript finds the proto's schemes in that too."""
+        return self._jsonrpc.encode_card(card, security)

@@ -28,6 +28,10 @@ def wrapped_schemes(security: Security) -> Json:
     return without(schemes, "")
 
 
+def requirements(security: Security) -> list[Json]:
+    return [{"schemes": {name: {"list": security.scopes}}} for name in security.names]
+
+
 class Dialect10(Dialect):
     version = spelling = "1.0"
     major = 1
@@ -84,5 +88,5 @@ class Dialect10(Dialect):
         card = {**card, "capabilities": without(card["capabilities"], "stateTransitionHistory")}
         if security.names:
             card["securitySchemes"] = wrapped_schemes(security)
-            card["securityRequirements"] = [{"schemes": {name: {"list": security.scopes}}} for name in security.names]
+            card["securityRequirements"] = requirements(security)
         return card
