@@ -26,7 +26,7 @@ from gateway.protocol.dialects import V0_2, V0_3, V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.operations import SENDS, Operation
-from gateway.protocol.streams import StreamRules
+from gateway.protocol.streams import Closed, Phase, Snapshot, StreamRules
 
 ROOT = Path(__file__).resolve().parents[1]
 NESTING = 16
@@ -197,20 +197,24 @@ def streams(data):
             _must_be_json(jsontext.write(dialect.encode_event((kind, event), [])))
             out.append((kind, event.get("final") if kind == "statusUpdate" else None))
 
+    def snapshot(state, *, live):
+        return Snapshot({"id": "t", "contextId": "c", "status": {"state": state}}, [] if live else None)
+
+    state = model.STATES[choice // 4 % len(model.STATES)]
     try:
         values = jsontext.parse(body, NESTING, mend=True)
+        if choice & 1:
+            emit(rules.take(snapshot(state, live=choice >= 128)))
         for value in values if isinstance(values, list) else ():
             event = upstream.decode_result(Operation.STREAM, value, reading)
             model.fill_ids(event, "t", "c")
-            if rules.needs_task(event):
-                state = model.STATES[choice // 4 % len(model.STATES)]
-                task = {"id": "t", "contextId": "c", "status": {"state": state}}
-                emit(rules.open_with(task, was_running=choice >= 128) if rules.lacks_opening else rules.repair(task))
-            if not rules.done:
-                emit(rules.feed(event))
-            if rules.done:
-                break
-        emit(rules.finish())
+            if rules.phase is Phase.BEHIND:
+                emit(rules.take(snapshot(state, live=True)))
+            emit(rules.take([event]))
+        if rules.phase not in (Phase.BEHIND, Phase.DONE):
+            emit(rules.take(Closed()))
+        if rules.phase is not Phase.DONE:
+            emit(rules.take(snapshot(model.COMPLETED, live=False)))
     except (jsontext.BadJson, Unreadable, GatewayError):
         return
     kinds = [kind for kind, _ in out]

@@ -9,7 +9,7 @@ from gateway.core.conversation import Conversation
 from gateway.core.listing import MAX_READS, Listing
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request, Result
 from gateway.core.services import Services
-from gateway.core.streams import Stream
+from gateway.core.streams import stream
 from gateway.isolation import ids
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
@@ -38,7 +38,7 @@ async def perform(
             open_streams = services.metrics.open_streams(access.agent.name)
             open_streams.inc()
             request.lease.on_end.append(open_streams.dec)
-            return Stream(conversation, decoded).events()
+            return stream(conversation, decoded)
         result = await _result(services, conversation, access, decoded)
     except GatewayError as error:
         raise conversation.disguise(error) from None

@@ -1,7 +1,7 @@
 """A send that does not stream, with the outcome and the error codes that its caller was promised."""
 
 from gateway.core.conversation import Conversation
-from gateway.core.pace import Pace
+from gateway.core.source import Source
 from gateway.protocol import model
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Event, Json
@@ -41,21 +41,13 @@ async def clarify(conversation: Conversation, error: AgentError) -> GatewayError
 
 async def _outcome(conversation: Conversation, task: Json) -> Json:
     """Poll until the task settles (1.0, 3.2.2). When that cannot go on, the caller gets the task as it is."""
-    lease, pace = conversation.request.lease, Pace(conversation)
+    lease, source = conversation.request.lease, Source(conversation)
     try:
         with lease.scope():
             while task["status"]["state"] in model.RUNNING:
-                await pace.wait()
-                lease.memory.release()
-                conversation.request.report.polls += 1
-                try:
-                    task = await conversation.fetch(conversation.history_length)
-                    pace.succeeded()
-                except GatewayError as error:
-                    if not pace.bears(error):
-                        break
-    except GatewayError as error:
-        if error.problem.party == "caller":  # it has left, or its access was withdrawn
+                task = (await source.poll(conversation.history_length)).task
+    except GatewayError:
+        if lease.aborted and lease.aborted.problem.party == "caller":  # it has left, or its access was withdrawn
             raise
-        lease.let_finish()  # after a deadline or a drain, the task is a better answer than an error
+        lease.let_finish()  # after a deadline, a drain or failed polls, the task is a better answer than an error
     return task

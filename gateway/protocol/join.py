@@ -1,142 +1,154 @@
-"""The join: what a snapshot of a task holds that a caller has not seen.
+"""What a caller holds of a task, and the updates that bring it level with a snapshot.
 
-`Seen` keeps sizes and checksums, so it does not grow with the text that has passed. An artifact is summed as one run of
-bytes in which neighbouring texts are joined, so it does not matter how an agent merges the chunks that it stores.
+`Seen` keeps sizes and checksums, so it does not grow with the text that has passed. A snapshot need not agree with the
+agent's events: its store may lag, drop chunks, or keep an artifact's fields in a way of its own.
 """
 
-from collections.abc import Sequence
-from zlib import crc32
+from enum import Enum, auto
 
 from gateway.protocol import model
+from gateway.protocol.checksums import Checksum
 from gateway.protocol.dialects.dialect import without
-from gateway.protocol.jsontext import write
 from gateway.protocol.model import Event, Json
-from gateway.protocol.spelling import spell, text_of
+from gateway.protocol.spelling import spell
+from gateway.protocol.transcript import Transcript
 
 MAX_ARTIFACTS = 10_000
-_RECENT_MESSAGES = 16
 _FIELDS = ("name", "description", "metadata", "extensions")
-# No JSON text holds these bytes.
-_TEXT_MARK, _OTHER_MARK = b"\0", b"\1"
 
 
-class _Sum:
-    """Of an artifact's parts and fields."""
+class _Origin(Enum):
+    """How an artifact reached the caller."""
 
-    __slots__ = ("crc", "fields", "size", "style", "whole")
+    TASK = auto()  # from a Task or a snapshot, and no event has added to it
+    WHOLE = auto()  # the agent streamed it in one event
+    CHUNKS = auto()  # the agent streamed a chunk that appends to it
+    MESSAGES = auto()  # the gateway made it from Messages, so no snapshot has it
 
-    def __init__(self, *, whole: bool = True) -> None:
-        self.size = self.crc = 0
-        self.style = 0  # a checksum of the last text part's other fields
+
+_WHOLE, _CHUNKS = _Origin.WHOLE, _Origin.CHUNKS
+
+
+class _Held(Checksum):
+    """What the caller holds of one artifact."""
+
+    __slots__ = ("fields", "from_start", "origin")
+
+    def __init__(self, *, from_start: bool = True) -> None:
+        super().__init__()
+        self.from_start = from_start
+        self.origin = _WHOLE
         self.fields: dict[str, int] = {}
-        self.whole = whole  # False if the caller got chunks for an artifact whose start it had from elsewhere
 
-    def add(self, parts: Sequence[Json]) -> "_Sum":
-        for part in parts:
-            if len(part) == 1 and type(text := part.get("text")) is str and not self.style:
-                data = write(text)[1:-1]
-            else:
-                data = self._bytes_of(part)
-            self.size += len(data)
-            self.crc = crc32(data, self.crc)
-        return self
+    def exceeds(self, stored: Json | None, *, settled: bool) -> bool:
+        """Whether the stored artifact is absent, or only the start of this one. Other content is a new version.
 
-    def _bytes_of(self, part: Json) -> bytes:
-        if "text" not in part:
-            self.style = 0
-            return b"".join((_OTHER_MARK, spell(without(part, "data")), spell(part.get("data"))))
-        if part == {"text": ""}:
-            return b""
-        others = spell(without(part, "text")) if len(part) > 1 else b""
-        before, self.style = self.style, crc32(others)
-        text = memoryview(spell(part["text"]))[1:-1]
-        return b"".join((b"" if self.style == before else _TEXT_MARK + others, text))
+        While the task runs, that may be a store that lags. Once it has settled, it matters only for what was streamed.
+        """
+        if stored is None:
+            return self.origin in (_WHOLE, _CHUNKS) or (self.origin is _Origin.TASK and not settled)
+        return (self.origin is _CHUNKS or not settled) and self.extends(stored["parts"])
 
 
 class Seen:
-    """What a caller holds of a task. Past `MAX_ARTIFACTS`, further artifacts count as not seen."""
+    """Past `MAX_ARTIFACTS`, further artifacts count as not seen."""
 
-    __slots__ = ("_artifacts", "_messages", "_metadata", "status")
+    __slots__ = ("_artifacts", "_metadata", "status", "transcript")
 
     def __init__(self) -> None:
         self.status: Json = {"state": model.UNSPECIFIED}
-        self._artifacts: dict[int, _Sum] = {}  # by the hash of the id, whose length has no bound
-        self._messages: list[int] = []
+        self.transcript = Transcript()
+        self._artifacts: dict[int, _Held] = {}  # by the hash of the id, whose length has no bound
         self._metadata = 0
 
-    def note_artifact(self, artifact: Json, append: bool, from_start: bool = False) -> bool:
-        """Says whether it appends, which a first chunk cannot if the caller has followed the task `from_start`."""
+    def note_artifact(self, artifact: Json, append: bool, origin: _Origin | None = None) -> bool:
+        """Returns False, and notes nothing, for a chunk that appends to an artifact that the caller does not hold."""
         held = self._artifacts.get(key := hash(artifact["artifactId"]))
         if held is None and len(self._artifacts) >= MAX_ARTIFACTS:
-            return append
-        if held is None or not append:
-            append = append and not from_start
-            held = self._artifacts[key] = _Sum(whole=not append)
+            return True
+        if not append:
+            held = self._artifacts[key] = _Held()
+        elif held is None:
+            return False
+        held.origin = origin or (_CHUNKS if append else _WHOLE)
         held.add(artifact["parts"])
         if len(artifact) > 2:
             held.fields |= _fields_of(artifact)
+        return True
+
+    def note_missed_start(self, artifact: Json) -> None:
+        """The artifact began where the gateway did not see it, so a snapshot must give all of it."""
+        self._artifacts[hash(artifact["artifactId"])] = _Held(from_start=False)
+
+    def note_message_as_artifact(self, artifact: Json) -> bool:
+        """Returns whether it appends to an earlier Message with the same id."""
+        if not (append := self.note_artifact(artifact, True, _Origin.MESSAGES)):
+            self.note_artifact(artifact, False, _Origin.MESSAGES)
         return append
 
     def note_status(self, status: Json) -> None:
         self.status = status
         if "message" in status:
-            self.note_message(status["message"])
-
-    def note_message(self, message: Json) -> None:
-        if (key := _key_of(message)) not in self._messages:
-            self._messages.append(key)
-            del self._messages[:-_RECENT_MESSAGES]
+            self.transcript.note(status["message"], streamed=True)
 
     def note_task(self, task: Json) -> None:
+        """The caller gets the Task itself."""
         for artifact in artifacts_of(task):
-            self.note_artifact(artifact, append=False)
-        for message in task.get("history", ())[-1:]:
-            self.note_message(message)
-        self.note_status(task["status"])
-        self._metadata = _metadata_of(task)
+            self.note_artifact(artifact, False, _Origin.TASK)
+        self._note_rest(task, self.transcript.missing(task))
 
-    def holds_less_of(self, artifact: Json) -> bool:
-        held = self._artifacts.get(hash(artifact["artifactId"]))
-        return held is not None and held.whole and held.size < _Sum().add(artifact["parts"]).size
+    def _note_rest(self, task: Json, messages: list[Json]) -> None:
+        for message in messages:
+            self.transcript.note(message, streamed=False)
+        self.status, self._metadata = task["status"], _metadata_of(task)
 
-    def missing(self, task: Json) -> list[Event]:
-        """The updates that bring the caller to `task`: artifacts, the messages of statuses that it missed, the status.
+    def has_artifacts(self) -> bool:
+        """Not counting those that were made from Messages."""
+        return any(it.origin is not _Origin.MESSAGES for it in self._artifacts.values())
 
-        It changes nothing. A status that differs only in its timestamp is not news, and would repeat its message.
+    def holds_more_than(self, task: Json) -> bool:
+        """Whether the snapshot lacks an artifact, or the end of one, that the caller holds."""
+        stored = {hash(it["artifactId"]): it for it in artifacts_of(task)}
+        settled = task["status"]["state"] in model.SETTLED
+        return any(held.exceeds(stored.get(key), settled=settled) for key, held in self._artifacts.items())
+
+    def advance(self, task: Json, *, exact: bool = False) -> list[Event]:
+        """Note and return the updates that bring the caller to `task`: artifacts, missed messages, then the status.
+
+        A status that differs only in its timestamp is not news. See `advance_artifacts` for `exact`.
         """
-        status = task["status"]
-        said = [{"state": model.WORKING, "message": it} for it in self._missing_messages(task)]
-        events = self.missing_artifacts(task) + [model.status_update(task | {"status": it}) for it in said]
+        events, before, status = self.advance_artifacts(task, exact=exact), self.status, task["status"]
         new_metadata = "metadata" in task and _metadata_of(task) != self._metadata
-        if said or _gist(status) != _gist(self.status) or (new_metadata and "message" not in status):
-            events.append(model.status_update(task))
+        self._note_rest(task, said := self.transcript.missing(task))
+        message = status.get("message")
+        events += [_working(task, it) for it in said if it is not message]
+        if message is None:
+            news = bool(said) or "message" in before or new_metadata
+        else:
+            news = message != before.get("message") if message["role"] == model.USER else bool(said)
+            if not news and status["state"] not in model.SETTLED:
+                status = without(status, "message")
+        if news or status["state"] != before["state"]:
+            events.append(model.status_update(task | {"status": status}))
             if "metadata" in task:
                 events[-1][1]["metadata"] = task["metadata"]
         return events
 
-    def missing_artifacts(self, task: Json) -> list[Event]:
-        """The rest of each artifact whose start the caller holds, and the whole of any other."""
-        events, finished = [], task["status"]["state"] in model.FINISHED
+    def advance_artifacts(self, task: Json, *, exact: bool = False) -> list[Event]:
+        """Note and return the rest of each artifact whose start the caller holds, and the whole of any other.
+
+        `exact` is for a Task that the agent has streamed. Unlike a snapshot, it replaces whatever differs from it.
+        """
+        events, state = [], task["status"]["state"]
         for artifact in artifacts_of(task):
             held = self._artifacts.get(hash(artifact["artifactId"]))
-            rest = None
-            if held and held.whole and held.fields == _fields_of(artifact):
-                rest = _after(held, artifact["parts"])
+            rest = _rest_of(artifact, held, state, exact=exact) if held and held.from_start else None
             if rest != []:
-                events.append(model.artifact_update(task, artifact | {"parts": rest} if rest else artifact))
-                events[-1][1].update(append=bool(rest), lastChunk=finished)
+                update = artifact | {"parts": rest} if rest else artifact
+                self.note_artifact(update, bool(rest), held.origin if held and rest else _Origin.TASK)
+                events.append(model.artifact_update(task, update))
+                events[-1][1].update(append=bool(rest), lastChunk=state in model.FINISHED)
         return events
-
-    def _missing_messages(self, task: Json) -> list[Json]:
-        """Agents move a status's message into the history. Those of this turn that follow the last seen are new."""
-        current = _key_of(task["status"]["message"]) if "message" in task["status"] else None
-        missing = []
-        for message in reversed(task.get("history", ())):
-            if message["role"] == model.USER or (key := _key_of(message)) in self._messages:
-                break
-            if key != current:
-                missing.append(message)
-        return missing[::-1]
 
 
 def artifacts_of(task: Json) -> list[Json]:
@@ -149,20 +161,21 @@ def artifacts_of(task: Json) -> list[Json]:
     return list(by_id.values())
 
 
-def _after(held: _Sum, parts: list[Json]) -> list[Json] | None:
-    """What follows `held` in `parts`, or None if they do not begin with it."""
-    read = _Sum()
-    for index, part in enumerate(parts):
-        at_boundary = (read.size, read.crc) == (held.size, held.crc)
-        if (extra := read.add([part]).size - held.size) <= 0:
-            continue
-        if at_boundary:
-            return parts[index:]
-        rest = spell(part.get("text", ""))[1:-1][-extra:]
-        if len(rest) < extra or crc32(rest, held.crc) != read.crc:
-            return None
-        return [part | {"text": text_of(rest)}, *parts[index + 1 :]]
-    return [] if (read.size, read.crc) == (held.size, held.crc) else None
+def _rest_of(artifact: Json, held: _Held, state: str, *, exact: bool) -> list[Json] | None:
+    """The parts to append, or None if the artifact must be replaced."""
+    rest, fields = held.rest_of(artifact["parts"]), _fields_of(artifact)
+    if exact:
+        return rest if fields == held.fields else None
+    if rest is None:
+        return [] if held.exceeds(artifact, settled=state in model.SETTLED) else None
+    if rest or fields.items() <= held.fields.items():
+        return rest
+    # An empty chunk carries the new fields, so that a client that prints as it goes does not print the text again.
+    return [{"text": ""}] if any("text" in it for it in artifact["parts"][-1:]) else None
+
+
+def _working(task: Json, message: Json) -> Event:
+    return model.status_update(task | {"status": {"state": model.WORKING, "message": message}})
 
 
 def _fields_of(artifact: Json) -> dict[str, int]:
@@ -171,12 +184,3 @@ def _fields_of(artifact: Json) -> dict[str, int]:
 
 def _metadata_of(task: Json) -> int:
     return hash(spell(task.get("metadata")))
-
-
-def _key_of(message: Json) -> int:
-    """Some agents give every message of a task the same id."""
-    return hash((message["messageId"], _Sum().add(message["parts"]).crc))
-
-
-def _gist(status: Json) -> tuple[str, int | None]:
-    return status["state"], _key_of(status["message"]) if "message" in status else None

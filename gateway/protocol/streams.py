@@ -1,22 +1,63 @@
 """What a stream must look like to its caller, whatever the upstream sent.
 
 A stream is one Message, or a view of a task. In 1.0 that view opens with a Task and ends when the task does. In 0.3 it
-holds at most one Task and ends with a status that is `final`. No outcome is ever invented: a stream that ends without
-one is caught up from a snapshot of the task, or is an error.
+holds at most one Task and ends with a status that is `final`. No outcome is invented, no text is shown twice, and a
+stream does not end as a success when there is a sign that text is missing.
 """
 
-import itertools
+from enum import Enum, auto
+
+from msgspec import Struct
 
 from gateway.protocol import model
 from gateway.protocol.dialects.dialect import Dialect, without
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.join import Seen, artifacts_of
 from gateway.protocol.losses import Loss, lose
+from gateway.protocol.messages import artifact_of, merge
 from gateway.protocol.model import Event, Json
-from gateway.protocol.spelling import spell, text_of
+from gateway.protocol.overlap import Overlap
 
 ENDED_EARLY = GatewayError(Problem.UPSTREAM_FAILED, "The agent's stream ended before the task did.")
+TEXT_MISSING = GatewayError(
+    Problem.UPSTREAM_FAILED,
+    "Part of the agent's stream was missed, and the agent has not stored all that it streamed. Text may be missing.",
+    cause="the stored task lacks text that the agent streamed",
+    remedy="Make the agent store what it streams. An artifact's first chunk must not set `append`.",
+)
 _ENDS_0_3 = model.FINISHED | {model.INPUT_REQUIRED}
+_UNSUCCESSFUL = model.FINISHED - {model.COMPLETED}
+
+
+class Snapshot(Struct, frozen=True):
+    """The task as the agent has stored it."""
+
+    task: Json
+    events: list[Event] | None = None  # those that came with it, if it opens a subscription; None for a poll
+
+
+class Closed(Struct, frozen=True):
+    """There are no more events on this connection."""
+
+    cut: GatewayError | None = None  # what broke it, unless the agent closed it
+
+
+Update = list[Event] | Snapshot | Closed
+
+
+class Phase(Enum):
+    """The first four need the connection's next events, and the next two need a snapshot."""
+
+    OPENING = auto()  # No task is named yet. Messages are gathered.
+    LIVE = auto()  # Events pass.
+    JOINING = auto()  # Events follow a snapshot, and may repeat it.
+    ENDING = auto()  # The last status is held back, because some agents write their answer after it.
+    BEHIND = auto()  # Events were missed, or cannot be trusted.
+    CHECKING = auto()  # The last status is held back until the text since a snapshot is compared with the task.
+    DONE = auto()
+
+
+_LIVE = Phase.LIVE  # it is compared for each event, and a member of an enum is slow to look up
 
 
 def finished_error(state: str) -> GatewayError:
@@ -24,228 +65,277 @@ def finished_error(state: str) -> GatewayError:
 
 
 class StreamRules:
-    """Takes the upstream's events, with their ids filled in, and returns the caller's.
+    """`take` turns the upstream's updates, with their ids filled in, into the caller's events.
 
-    Stop reading once `done` is set. Then `catch_up` for as long as the stream `lacks_outcome`, and last `finish`.
+    `phase` says which update is needed next. The first may be of any kind.
     """
 
     __slots__ = (
         "_answered",
-        "_echo_due",
+        "_ends",
         "_fresh",
+        "_gathered",
+        "_had_snapshot",
+        "_honours_final",
         "_ids",
+        "_last",
         "_lost",
-        "_outdated",
-        "_rejoined",
+        "_old_status",
+        "_overlap",
         "_seen",
         "_subscription",
         "_to_0_3",
-        "_upstream_0_3",
-        "done",
-        "gathered",
-        "may_need_task",
+        "phase",
     )
 
     def __init__(
         self, caller: Dialect, upstream: Dialect, *, subscription: bool, continued: bool, lost: list[str]
     ) -> None:
-        self.done = False
-        # Messages that came before any task. Clients stop at the first Message, so it must hold them all.
-        self.gathered: list[Json] = []
         self._to_0_3 = caller.major == 0
-        self._upstream_0_3 = upstream.major == 0
+        self._honours_final = upstream.major == 0
         self._subscription = subscription
-        self.may_need_task = subscription and not self._to_0_3  # if not, `needs_task` need not be asked
         self._fresh = not subscription and not continued  # this call began the task, so the caller sees all of it
         self._lost = lost
-        self._ids: Json = {}  # of the task, once the caller knows of one
+
+        self.phase = Phase.OPENING
+        self._gathered: list[Json] = []  # while OPENING; clients stop at the first Message, so it must hold them all
+        self._overlap: Overlap | None = None  # while JOINING
+        self._last: Event | None = None  # the status that is held back
+        self._ids: Json = {}
         self._seen = Seen()
-        self._answered = False  # the last event was a Message that stands alone
-        self._outdated = False  # the last status is the question that the caller has just answered
-        self._rejoined = False  # the caller has been caught up from a snapshot
-        self._echo_due = False  # the next status may be the one that the snapshot had already
+        # The states in which a status update ends the stream.
+        self._ends = _ENDS_0_3 if self._to_0_3 and not self._honours_final else model.FINISHED
+        self._had_snapshot = False
+        self._answered = False  # the last event was a Message that stands alone, which is an outcome too
+        self._old_status: Json | None = None  # the question that this send answers, until the task moves on
 
-    @property
-    def names_task(self) -> bool:
-        return bool(self._ids) or self._subscription
+    def take(self, update: Update) -> list[Event]:
+        """Raises if the stream must end with an error."""
+        if isinstance(update, list):
+            shown: list[Event] = []
+            for event in update:
+                shown += self._pass(event) if self.phase is _LIVE else self._feed(event)
+            return shown
+        if isinstance(update, Closed):
+            return self._close(update.cut)
+        return self._catch_up(update.task, live=update.events is not None) + self.take(update.events or [])
 
-    @property
-    def lacks_opening(self) -> bool:
-        """Whether a subscriber still waits for the Task that must come first, and at once (1.0, 3.1.6)."""
-        return self.may_need_task and not self._ids and not self.gathered
+    # Events
 
-    def needs_task(self, event: Event) -> bool:
-        """Whether to fetch the task before this event is fed: for `open_with` if it `lacks_opening`, or `repair`."""
-        if not self.may_need_task or event[0] in ("task", "message"):
-            return False
-        return self.lacks_opening or (bool(self._ids) and state_of(event) in model.SETTLED)
-
-    def open_with(self, task: Json, *, was_running: bool) -> list[Event]:
-        """Opens the stream with a fetched task. Raises if the task had finished before the caller subscribed."""
-        if task["status"]["state"] in model.FINISHED and not was_running:
-            raise finished_error(task["status"]["state"])
-        return self._first_task(task)
-
-    def repair(self, task: Json) -> list[Event]:
-        """Chunks that follow a snapshot may overlap it, so the artifacts are checked before the last status."""
-        if task["status"]["state"] not in model.SETTLED:
-            return []
-        artifacts = artifacts_of(task)
-        if self._upstream_0_3:  # the 0.3 Python server stores each chunk once more for each subscriber
-            artifacts = [it for it in artifacts if not self._seen.holds_less_of(it)]
-        events = self._seen.missing_artifacts(task | {"artifacts": artifacts})
-        return [shown for event in events for shown in self.feed(event)]
-
-    def catch_up(self, task: Json, *, live: bool = False) -> list[Event]:
-        """What a snapshot adds. `live` says that events will follow it. From here any settled state ends the stream."""
-        self._rejoined, self._answered = True, False
-        self.may_need_task = self._echo_due = live
-        state = task["status"]["state"]
-        if self._ids:
-            if self._outdated and task["status"] == self._seen.status:
-                self.done = False
-                return [shown for event in self._seen.missing_artifacts(task) for shown in self.feed(event)]
-            return self._later_task(task)
-        if self._subscription and state in model.SETTLED and self._to_0_3:
-            return self.feed(model.status_update(task))
-        return self.open_with(task, was_running=not self._subscription)
-
-    def feed(self, event: Event) -> list[Event]:
-        kind, body = event
-        if not self._ids:
+    def _feed(self, event: Event) -> list[Event]:
+        """In any phase but `LIVE`."""
+        if self.phase is Phase.OPENING:
             return self._open(event)
-        self._answered = False
-        if kind == "artifactUpdate":
-            append = body.get("append", False)
-            if self._seen.note_artifact(body["artifact"], append, self._fresh) is not append:
-                body["append"] = False  # the SDKs drop a chunk that appends to nothing
-            return [event]
-        if kind == "statusUpdate":
-            return self._status(event)
-        if kind == "message":
-            return self._message(body)
-        if not self._to_0_3:
-            self.may_need_task = False
-            self._note_task(body)
-            return [event]
-        if body.get("history"):
-            lose(self._lost, Loss.LATER_HISTORY, body, "history")
-        return self._later_task(without(body, "history"))
-
-    def lacks_outcome(self, *, broken: bool) -> bool:
-        """Whether the stream is of a task that has yet to settle, as far as the caller knows."""
-        if not self._ids:
-            return self._subscription and not self.gathered
-        if (self.done and self._to_0_3) or (self._answered and not broken):
-            return False
-        return self._seen.status["state"] not in model.SETTLED or (self._outdated and (broken or self._rejoined))
-
-    def finish(self, *, broken: bool = False) -> list[Event]:
-        """The last events. Raises if there was no outcome."""
-        if self.gathered:
-            if broken:
-                raise GatewayError(Problem.UPSTREAM_FAILED, "The agent's stream broke before its answer was whole.")
-            return [("message", _merged(self.gathered))]
-        if not self._ids:
-            raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event.")
-        if self.lacks_outcome(broken=broken):
-            raise ENDED_EARLY.noting()
-        return [self._final()] if self._to_0_3 and not self.done else []
+        if self.phase is Phase.JOINING:
+            return self._join(event)
+        return self._late(event) if self.phase is Phase.ENDING else []
 
     def _open(self, event: Event) -> list[Event]:
         kind, body = event
         if kind == "message":
-            self.gathered.append(body)
+            self._gathered.append(body)
             return []
-        said, self.gathered = [_merged(self.gathered)] if self.gathered else [], []
+        said, self._gathered = [merge(self._gathered)] if self._gathered else [], []
         if kind == "task":
-            self.may_need_task = False
-            if said and (body.get("artifacts") or said[0]["role"] == model.USER):
-                body["history"] = [*body.get("history", ()), *said]
-            elif said:
-                body["artifacts"] = [_artifact_of(said[0])]
-            # A continued task opens in the state that the caller has just answered, and goes on from there.
-            return self._first_task(body, outdated=not self._fresh and not self._subscription)
+            return self._open_with_task(body, said)
         state = model.SUBMITTED if self._fresh else model.WORKING
         opening = self._first_task({"id": body["taskId"], "contextId": body["contextId"], "status": {"state": state}})
-        events = [shown for message in said for shown in self._message(message)] + self.feed(event)
+        events = [shown for message in said for shown in self._message(message)] + self._pass(event)
         return events if self._to_0_3 else opening + events
 
-    def _first_task(self, task: Json, *, outdated: bool = False) -> list[Event]:
-        self._ids = {"id": task["id"], "contextId": task["contextId"]}
-        self._note_task(task, outdated=outdated)
-        return [("task", task), self._final()] if self.done and self._to_0_3 else [("task", task)]
+    def _open_with_task(self, task: Json, said: list[Json]) -> list[Event]:
+        is_answer = said and said[0]["role"] != model.USER and not task.get("artifacts")
+        if said and not is_answer:
+            task["history"] = [*task.get("history", ()), *said]
+        opening = self._first_task(task)
+        if is_answer:
+            task["artifacts"] = [artifact_of(said[0])]
+            self._seen.note_message_as_artifact(task["artifacts"][0])
+        # A continued task opens with the question that the caller has just answered, and goes on from there.
+        if not self._fresh and task["status"]["state"] in model.SETTLED - model.FINISHED:
+            self._old_status = task["status"]
+            self._seen.transcript.begin_turn()
+        else:
+            self._end_if_settled()
+        return opening
 
-    def _later_task(self, task: Json) -> list[Event]:
-        """What is new in a Task, as updates, since the SDKs take no second Task."""
-        events = self._seen.missing(task)
-        self._note_task(task)
-        if events and events[-1][0] == "statusUpdate":
-            events[-1][1]["final"] = self.done
-        elif self.done and self._to_0_3:
-            events.append(self._final())
-        return events
-
-    def _note_task(self, task: Json, *, outdated: bool = False) -> None:
+    def _first_task(self, task: Json) -> list[Event]:
+        self.phase, self._ids = Phase.LIVE, {"id": task["id"], "contextId": task["contextId"]}
         self._seen.note_task(task)
-        self._outdated = outdated
-        ends = model.SETTLED if self._rejoined else _ENDS_0_3 if self._to_0_3 and not outdated else model.FINISHED
-        self.done = task["status"]["state"] in ends
+        return [("task", task)]
+
+    def _pass(self, event: Event) -> list[Event]:
+        kind, body = event
+        self._answered = False
+        if kind == "artifactUpdate":
+            known = self._seen.note_artifact(body["artifact"], body.get("append", False))
+            return [event] if known else self._appends_to_nothing(event)
+        if kind == "statusUpdate":
+            return self._status(event)
+        return self._message(body) if kind == "message" else self._later_task(body)
+
+    def _appends_to_nothing(self, event: Event) -> list[Event]:
+        body = event[1]
+        if self._fresh and not self._had_snapshot:
+            body["append"] = False  # it is the first chunk, which the SDKs would drop
+            return self._pass(event)
+        self._seen.note_missed_start(body["artifact"])
+        if self._had_snapshot:
+            self.phase = Phase.BEHIND
+            return []
+        return [event]  # the caller has its start from an earlier turn
 
     def _status(self, event: Event) -> list[Event]:
         body = event[1]
-        status = body["status"]
-        echo, self._echo_due = self._echo_due and status == self._seen.status, False
-        if echo and status["state"] not in model.SETTLED and ("message" in status or "metadata" not in body):
+        state, self._old_status = body["status"]["state"], None
+        final = body["final"] = state in self._ends or (self._honours_final and body.get("final", False))
+        if final and (self._to_0_3 or state in model.SETTLED):
+            self.phase, self._last = Phase.ENDING, event
             return []
-        self._seen.note_status(status)
-        self._outdated = False
-        translated = self._to_0_3 and not self._upstream_0_3
-        ends = model.SETTLED if self._rejoined else _ENDS_0_3 if translated else model.FINISHED
-        self.done = body["final"] = status["state"] in ends or (self._upstream_0_3 and body.get("final", False))
+        if final:  # a 0.3 agent ends the stream while the task runs, but 1.0 promises the outcome
+            self.phase = Phase.BEHIND
+        self._seen.note_status(body["status"])
         return [event]
 
     def _message(self, message: Json) -> list[Event]:
-        """Clients take no Message inside a task, so the agent's becomes an artifact, or a further chunk of one."""
-        self._seen.note_message(message)
         if message["role"] == model.USER:
             status = {"state": self._seen.status["state"], "message": message}
             return [model.status_update(self._ids | {"status": status})]
-        event = model.artifact_update(self._ids, artifact := _artifact_of(message))
-        event[1]["append"] = self._seen.note_artifact(artifact, append=True, from_start=True)
+        self._seen.transcript.note(message, streamed=True)
+        event = model.artifact_update(self._ids, artifact := artifact_of(message))
+        event[1]["append"] = self._seen.note_message_as_artifact(artifact)
         self._answered = not event[1]["append"]
         return [event]
 
-    def _final(self) -> Event:
-        event = model.status_update(self._ids | {"status": self._seen.status})
-        event[1]["final"] = True
-        return event
-
-
-def state_of(event: Event) -> str:
-    """The state that a status update tells of."""
-    return str(event[1]["status"]["state"]) if event[0] == "statusUpdate" else ""
-
-
-def _artifact_of(message: Json) -> Json:
-    others: Json = {name: message[name] for name in ("metadata", "extensions") if name in message}
-    return {"artifactId": message["messageId"] or "message", "parts": message["parts"] or [{"text": ""}], **others}
-
-
-def _merged(messages: list[Json]) -> Json:
-    """One Message with all of the content. Neighbouring texts become one, as clients put a line break between parts."""
-    if len(messages) == 1:
-        return messages[0]
-    merged: Json = {}
-    metadata: Json = {}
-    for message in messages:
-        merged |= message
-        metadata |= message.get("metadata", {})
-    parts: list[Json] = []
-    every_part = (part for message in messages for part in message["parts"])
-    for others, run in itertools.groupby(every_part, lambda it: without(it, "text") if "text" in it else None):
-        if others is None:
-            parts += run
+    def _later_task(self, task: Json) -> list[Event]:
+        """The 0.3 SDKs take no second Task, so those callers get what is new in it as updates."""
+        self._old_status = None
+        if self._to_0_3:
+            if task.get("history"):
+                lose(self._lost, Loss.LATER_HISTORY, task, "history")
+            events = self._seen.advance(without(task, "history"), exact=True)
         else:
-            parts.append({"text": text_of(b"".join(spell(it["text"])[1:-1] for it in run)), **others})
-    return merged | {"parts": parts} | ({"metadata": metadata} if metadata else {})
+            self._seen.note_task(task)
+            events = [("task", task)]
+        return self._hold_last(events) if self._end_if_settled() else events
+
+    def _end_if_settled(self) -> bool:
+        """After a Task. It has no `final`, so for a 0.3 caller a question ends the stream too."""
+        if ended := self._seen.status["state"] in (self._ends | _ENDS_0_3 if self._to_0_3 else self._ends):
+            self.phase = Phase.ENDING
+        return ended
+
+    def _hold_last(self, events: list[Event]) -> list[Event]:
+        if events and events[-1][0] == "statusUpdate":
+            self._last = events.pop()
+        return events
+
+    def _join(self, event: Event) -> list[Event]:
+        assert self._overlap
+        kind, body = event
+        if kind == "statusUpdate" and "message" not in body["status"]:
+            if body["status"] == self._seen.status and "metadata" not in body:
+                return []
+        elif self._overlap.may_hold(event):
+            self.phase = Phase.BEHIND
+            return []
+        # Only a chunk shows that the repeats are over, because a snapshot need not keep every message.
+        if kind == "artifactUpdate":
+            self.phase, self._overlap = Phase.LIVE, None
+        return self._pass(event)
+
+    def _late(self, event: Event) -> list[Event]:
+        """After the last status only content counts. A Message is taken for a repeat if there is another answer."""
+        kind, body = event
+        status = (self._last or self._current_status())[1]["status"]
+        answers = kind == "message" and body["role"] != model.USER and "message" not in status
+        if kind == "task":
+            events = self._seen.advance_artifacts(body, exact=True)
+        elif kind == "artifactUpdate" or (answers and not self._seen.has_artifacts()):
+            events = self._pass(event)
+        else:
+            events = []
+        if events:  # a stream that was to end with a Task now needs a status after them
+            self._last = self._last or self._current_status()
+        return events
+
+    # The end of a connection
+
+    def _close(self, cut: GatewayError | None) -> list[Event]:
+        if self.phase is Phase.OPENING:
+            return self._close_without_task(cut)
+        if self.phase is Phase.ENDING and (cut or self._had_snapshot):
+            self.phase = Phase.BEHIND if cut else Phase.CHECKING
+        elif self.phase in (Phase.ENDING, Phase.CHECKING) or (not cut and self._has_outcome()):
+            return self._finish()
+        else:
+            self.phase = Phase.BEHIND
+        return []
+
+    def _close_without_task(self, cut: GatewayError | None) -> list[Event]:
+        if cut and cut.problem is Problem.UPSTREAM_TIMEOUT:
+            raise cut.noting()
+        if not self._gathered:
+            raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event.")
+        if cut:
+            raise GatewayError(Problem.UPSTREAM_FAILED, "The agent's stream broke before its answer was whole.")
+        self.phase = Phase.DONE
+        return [("message", merge(self._gathered))]
+
+    def _has_outcome(self) -> bool:
+        if self._answered:
+            return True
+        return self._seen.status["state"] in model.SETTLED and not (self._old_status and self._had_snapshot)
+
+    def _finish(self) -> list[Event]:
+        self.phase = Phase.DONE
+        last = self._last or (self._current_status() if self._to_0_3 else None)
+        return [("statusUpdate", last[1] | {"final": True})] if last else []
+
+    def _current_status(self) -> Event:
+        return model.status_update(self._ids | {"status": self._seen.status})
+
+    # Snapshots
+
+    def _catch_up(self, task: Json, *, live: bool) -> list[Event]:
+        state, opens = task["status"]["state"], self.phase is Phase.OPENING
+        self._had_snapshot, self._answered, self._overlap = True, False, None
+        if not (opens and live and self._subscription):
+            self._ends = model.SETTLED  # a send ends at a question, but a subscription to its task would stay open
+        if opens:
+            if self._subscription and state in model.FINISHED and not (live or self._to_0_3):
+                raise finished_error(state)
+            events = self._first_task(task)
+            if self._end_if_settled():
+                return events + self._finish()
+        elif task["status"] == self._old_status:
+            events = self._seen.advance_artifacts(task)
+        elif state in model.SETTLED:
+            return self._settle(task)
+        elif self.phase is Phase.CHECKING:  # the store lags behind the events, so it cannot correct them
+            return self._finish()
+        else:
+            self._old_status, events = None, self._seen.advance(task)
+        # Where the snapshot lacks what the caller holds, it also lacks what came next. Later chunks would leave a hole.
+        if live and not self._seen.holds_more_than(task):
+            self.phase, self._overlap = Phase.JOINING, Overlap(task, artifacts_of(task))
+        else:
+            self.phase = Phase.BEHIND
+        return events
+
+    def _settle(self, task: Json) -> list[Event]:
+        """The last events, from a snapshot of the settled task."""
+        streamed, state = self._last, task["status"]["state"]
+        if streamed and streamed[1]["status"]["state"] == state:
+            task = task | {"status": streamed[1]["status"]}
+        else:
+            streamed = None
+        only_messages = state == model.COMPLETED and not task.get("artifacts")
+        if state not in _UNSUCCESSFUL and (
+            self._seen.holds_more_than(task) or (only_messages and self._seen.transcript.may_lack_answer(task))
+        ):
+            raise TEXT_MISSING.noting()
+        self._last = None
+        events = self._hold_last(self._seen.advance(task))
+        self._last = streamed or self._last or (self._current_status() if events and state in model.FINISHED else None)
+        return events + self._finish()

@@ -162,10 +162,14 @@ class Link:
     async def get_task(self, task_id: str, history_length: int | None = None) -> Json:
         params: Json = {"taskId": task_id} | ({} if history_length is None else {"historyLength": history_length})
         task: Json = await self.call(Operation.GET_TASK, params)
+        self.require_task(task, task_id)
+        return task
+
+    def require_task(self, task: Json, task_id: str) -> None:
+        """Raises unless the agent has answered with the task that it was asked for."""
         if task.setdefault("id", task_id) != task_id:
             self.discard_connection()
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered with another task.")
-        return task
 
     async def find_task(self, task_id: str, history_length: int | None = None) -> Json:
         """Like `get_task`, but without a tag each replica is asked, and the link stays with the one that has it."""
@@ -404,13 +408,12 @@ class Link:
 class Events:
     """The upstream's stream. Call `read` until it returns None, and then close `reply`."""
 
-    __slots__ = ("_exchange", "_failure", "_link", "_whole", "large", "reply")
+    __slots__ = ("_exchange", "_failure", "_link", "_whole", "reply")
 
     def __init__(self, link: Link, exchange: Exchange) -> None:
         self._link, self._exchange, self.reply = link, exchange, exchange.reply
         self._failure: GatewayError | None = None
         self._whole = False
-        self.large: tuple[int, ...] = ()  # the `id()` of each event in the last read that is large enough for a thread
 
     async def read(self, read_timeout: float | None = None) -> list[Event] | None:
         """The events of one read, which may be none. Those before a failure come first. Raises `Broken` if cut."""
@@ -421,16 +424,15 @@ class Events:
             if self._whole:
                 return None
             event = await link.read_whole(exchange)
-            self._whole, self.large = True, (id(event),)
+            self._whole = True
             return [event]
         if (texts := await reply.events(read_timeout)) is None:
             return None
-        events, self.large = [], ()
+        events = []
         try:
             for text in texts:
                 if len(text) > LARGE_BYTES or link.guessing:
                     events.append(await link.decode_any(exchange, text))
-                    self.large += (id(events[-1]),)
                 else:
                     events.append(link.decode(exchange, text))
         except GatewayError as error:

@@ -4,14 +4,17 @@ import asyncio
 import itertools
 import json
 import random
+import re
 import time
 from collections import Counter
 
 import pytest
 from aiohttp import web
 
+from gateway.core.pace import Pace
 from gateway.protocol.dialects import V0_3, V0_3_REST, V1_0
 from gateway.protocol.dialects.shapes import Reading
+from gateway.upstream.errors import NotConnected
 from tests.guarantees.stage import keyed
 from tests.support.issuer import AUDIENCE, bearer
 from tests.support.processes import free_port
@@ -53,7 +56,12 @@ class Teller:
 
     def add(self, name):
         rng = random.Random(name)
-        self.tellings[name] = telling = {"rng": rng, "story": Story(rng, name), "at": 1, "named": asyncio.Event()}
+        self.tellings[name] = telling = {
+            "rng": rng,
+            "story": Story(rng, name, habits=["shares ids", "repeats", "keeps first fields"]),
+            "at": 1,
+            "named": asyncio.Event(),
+        }
         return telling
 
     def _frames(self, call, events):
@@ -78,7 +86,8 @@ class Teller:
             if telling["at"] >= len(story.events):
                 return call.error(rng.choice([-32004, -32001]))
             await call.open_stream()
-            written = self._frames(call, [("task", task), *story.events[telling["at"] :]])
+            repeats = min(rng.randrange(3), telling["at"] - 1) if "repeats" in story.habits else 0
+            written = self._frames(call, [("task", task), *story.events[telling["at"] - repeats :]])
         data = b"".join(written)
         data = data[: rng.randrange(len(data) * 5 // 4)]
         telling["at"] += data.count(b"\n\n")
@@ -105,8 +114,9 @@ async def test_a_stream_that_is_cut_at_any_bytes_gives_the_task_and_sends_once(d
             text = (await reply.content.readuntil(b"}\n\n")).decode()
             telling["named"].set()
             text += (await reply.content.read()).decode()
-        results = [it if path else it["result"] for it in frames(text)]
-        telling["story"].check([caller.decode_event(it, Reading(False, False, [])) for it in map(_flagged, results)])
+        results = [it if path else it["result"] for it in frames(text) if "error" not in it]
+        events = [caller.decode_event(it, Reading(False, False, [])) for it in map(_flagged, results)]
+        telling["story"].check(events, failed="Text may be missing" in text)
 
     async with Upstream(dialect.version, teller.answer) as upstream:
         gateway = await start_gateway({"agents": {"a": upstream.agent()}})
@@ -186,6 +196,58 @@ async def test_it_gives_up_with_an_error_that_names_the_task(trouble, upstream, 
     assert (text_of(reply), reply.error["code"], reply.error["data"]["taskId"]) == ("one ", -32603, "t1")
     assert methods(upstream).count("SendStreamingMessage") == 1 and len(upstream.calls) < 15
     assert (await logged(gateway))["outcome"] == "upstream_failed"
+
+
+async def test_a_stream_holds_through_any_number_of_failures_within_the_reply_timeout():
+    pace = Pace(retry_seconds=300)
+    await pace.wait(0, spread=0)
+    assert all(pace.should_retry(NotConnected("refused", "connection_refused")) for _ in range(2000))
+
+
+async def test_an_answer_that_is_always_too_large_is_not_fetched_for_long(upstream, start_gateway, http):
+    large = answered(upstream, "one " * 2000)
+    upstream.later = lambda call: call.result(large) if call.json["method"] in READS else call.error(-32004)
+    gateway = await start_gateway({"agents": {"a": upstream.agent()}, "limits": {"body_bytes": 4096}})
+    assert (await ask(http, gateway.url, send(stream=True))).error["data"]["taskId"] == "t1"
+    assert methods(upstream).count("GetTask") == 4
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_the_outcome_of_a_task_with_a_large_file_comes_within_seconds(stream, start_gateway, http):
+    async with Upstream("0.3") as upstream:
+        file = {"kind": "file", "file": {"bytes": "A" * 20_000_000}}
+        states, polled = ["completed", "working"], []
+
+        def answer(call):
+            if call.json["method"] in READS:
+                polled.append(time.monotonic())
+                return call.result(upstream.task(state=states.pop(), artifacts=[{"artifactId": "a", "parts": [file]}]))
+            working = upstream.task(state="working")
+            return call.open_stream(working) if stream else call.result(working)
+
+        upstream.answer = answer
+        url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
+        assert "TASK_STATE_COMPLETED" in (await ask(http, url, send("1.0", stream=stream))).text
+    assert polled[1] - polled[0] < 15  # at most 4 on an idle machine
+
+
+@pytest.mark.parametrize("opening", ["silence", "an update"])
+async def test_a_subscription_that_does_not_open_with_its_task_is_polled(opening, upstream, start_gateway, http):
+    states = [answered(upstream, "one two"), answered(upstream, "one ", "working")]
+
+    async def later(call):
+        if call.json["method"] in READS:
+            return call.result(states.pop())
+        await call.open_stream(*[chunk("one ")] * (opening == "an update"))
+        return await asyncio.Event().wait()
+
+    upstream.later = later
+    url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
+    assert (
+        "".join(re.findall(r'"text":"(.*?)"', (await ask(http, url, rpc("SubscribeToTask", {"id": "t1"}))).text))
+        == "one two"
+    )
+    assert methods(upstream) == ["SubscribeToTask", "GetTask", "GetTask"]
 
 
 async def test_an_agent_whose_subscriptions_fail_is_polled(upstream, start_gateway, http):

@@ -102,6 +102,26 @@ async def test_events_before_a_bad_one_in_the_same_read_arrive(served, http):
     assert (first["result"]["id"], second["error"]["code"], second["error"]["data"]["taskId"]) == ("t1", -32006, "t1")
 
 
+@pytest.mark.parametrize("size", [2, 2_000_000])
+@pytest.mark.parametrize("ending", ["closes", "stays open", "says [DONE]"])
+async def test_an_answer_that_is_written_after_the_last_status_comes_before_it(size, ending, served, http):
+    url, upstream = served
+
+    async def answer(call):
+        await call.open_stream({"task": upstream.task(state="working")})
+        written = [json.dumps(call.result(it)) for it in (DONE, text_chunk("x" * size))]
+        written += ["[DONE]"] * (ending == "says [DONE]")
+        await call.stream.write("".join(f"data: {it}\n\n" for it in written).encode())
+        while ending == "stays open":
+            await call.stream.write(b": still here\n\n")
+            await asyncio.sleep(0.05)
+        return call.stream
+
+    upstream.answer = answer
+    _, chunk, last = (it["result"] for it in (await ask(http, url, send(stream=True))).events)
+    assert (len(chunk["artifact"]["parts"][0]["text"]), last["final"], len(upstream.calls)) == (size, True, 1)
+
+
 async def test_a_json_task_becomes_the_frames_that_it_implies(served, http):
     url, upstream = served
     upstream.answer = lambda call: call.result({"task": upstream.task()})
@@ -138,7 +158,7 @@ async def test_a_0_3_agents_refusal_is_explained_by_the_tasks_state(method, code
         url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
         reply = await ask(http, url, send("1.0", taskId="t1") if method == "SendMessage" else rpc(method, {"id": "t1"}))
     ((key, fields),) = expected.items()
-    assert len(reply.events) == ("result" in expected)
+    assert len(reply.events) == ("result" in expected) + (method == "tasks/resubscribe")
     assert reply.json[key].items() >= fields.items()
 
 
@@ -152,24 +172,15 @@ async def test_a_task_that_never_settles_is_returned_as_it_is(start_gateway, htt
 
 async def test_a_subscriber_to_a_quiet_0_3_task_gets_it_at_once_and_then_its_result(start_gateway, http):
     async with Upstream("0.3") as upstream:
-        task, finish = upstream.task(state="working"), asyncio.Event()
-
-        async def answer(call):
-            if call.json["method"] == "tasks/get":
-                return call.result(task)
-            await call.open_stream()
-            await finish.wait()
-            task.update(upstream.task(artifacts=[{"artifactId": "a", "parts": [{"kind": "text", "text": "42"}]}]))
-            await call.emit({"kind": "status-update", "taskId": "t1", "status": task["status"], "final": True})
-            return call.stream
-
-        upstream.answer = answer
+        task = upstream.task(state="working")
+        upstream.answer = lambda call: call.result(task)
         url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
         async with http.get(f"{url}/tasks/t1:subscribe") as reply:
             while not (opening := frames((await reply.content.readuntil(b"\n\n")).decode())):
                 pass
-            finish.set()
+            task.update(upstream.task(artifacts=[{"artifactId": "a", "parts": [{"kind": "text", "text": "42"}]}]))
             artifact, last = frames((await reply.content.read()).decode())
+    assert {call.json["method"] for call in upstream.calls} == {"tasks/get"}
     assert opening[0]["task"]["status"]["state"] == "TASK_STATE_WORKING"
     assert artifact["artifactUpdate"]["artifact"]["parts"] == [{"text": "42"}]
     assert (last["statusUpdate"]["contextId"], last["statusUpdate"]["status"]["state"]) == (

@@ -47,7 +47,10 @@ def test_once_shows_both_sides_of_the_wire_on_any_ports_and_writes_no_file(tmp_p
         ("from gateway.protocol.dialects import objects as o; o.STATES_0_3['TASK_STATE_WORKING'] = 'x'", "caller got"),
         ("from gateway.protocol.dialects import objects as o; o.ROLES_0_3['ROLE_USER'] = 'agent'", "agent's message"),
         ("from gateway.store.windows import Windows; Windows.spend = lambda *_: None", "Retry-After"),
-        ("from gateway.protocol import join; join._after = lambda *_: None", "chunks that the caller got"),
+        (
+            "from gateway.protocol.join import Checksum; Checksum.rest_of = lambda *_: None",
+            "chunks that the caller got",
+        ),
     ],
 )
 def test_it_fails_when_the_gateway_is_wrong(sabotage, complaint):

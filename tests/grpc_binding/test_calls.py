@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 import uuid
 
 import grpc
@@ -11,7 +12,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.rpc.error_details_pb2 import BadRequest, ErrorInfo, RetryInfo
 
 from tests.grpc_binding.conftest import SECRET
-from tests.grpc_binding.peers import chunk, ending, send, task, until
+from tests.grpc_binding.peers import chunk, send, task, until
 
 Code = grpc.StatusCode
 
@@ -212,34 +213,29 @@ def test_a_stream_is_live_and_an_error_ends_it(door, agent):
     assert (raised.value.code(), raised.value.details()) == (Code.INTERNAL, "Out of paper")
 
 
-def test_a_subscription_that_opens_in_silence_gets_its_task(door, older):
-    running, go_on = task("WORKING"), threading.Event()
+def test_a_subscription_that_opens_in_silence_gets_its_task(door, agent):
+    running, over = task("WORKING"), threading.Event()
+    stored = [running | {"status": {"state": "TASK_STATE_COMPLETED"}}, running]
 
-    def updates():
-        go_on.wait(60)
-        yield {"statusUpdate": ending(running)["statusUpdate"] | {"final": True}}
+    def silence():
+        over.wait(60)
+        yield from ()
 
-    older.answer = lambda call: running if call.method == "GetTask" else updates()
-    events = door.open("SubscribeToTask", {"tenant": "older", "id": running["id"]})
+    agent.answer = lambda call: stored.pop() if call.method == "GetTask" else silence()
+    events = door.open("SubscribeToTask", {"id": running["id"]})
     assert next(events).task.id == running["id"]
-    go_on.set()
     assert [it.status_update.status.state for it in events] == [a2a_pb2.TASK_STATE_COMPLETED]
+    over.set()
 
 
-def test_a_subscription_keeps_an_error_that_comes_late(door, older):
-    running, fetching = task("WORKING"), threading.Event()
-
+def test_a_subscription_keeps_an_error_that_comes_late(door, agent):
     def answer(call):
-        if call.method == "GetTask":
-            fetching.set()
-            older.calls[0].ended.wait(60)
-            return running
-        fetching.wait(60)
-        return call.context.abort(Code.INTERNAL, "InternalError: Out of paper")
+        time.sleep(0.4)  # longer than the gateway waits for the first message before it reads on
+        return call.context.abort(Code.INTERNAL, "Out of paper")
 
-    older.answer = answer
-    assert door.refusal("SubscribeToTask", {"tenant": "older", "id": running["id"]}).message == "Out of paper"
-    assert [it.method for it in older.calls].count("TaskSubscription") == 1
+    agent.answer = answer
+    assert door.refusal("SubscribeToTask", {"id": "t"}).message == "Out of paper"
+    assert [it.method for it in agent.calls].count("SubscribeToTask") == 1
 
 
 def test_an_agent_that_ends_a_send_without_a_reply_may_have_acted(door, agent):

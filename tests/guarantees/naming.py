@@ -111,5 +111,7 @@ async def assert_only_alice_reaches(task, stage, agent, upstream, wires=WIRES):
         for call in real + in_context:
             heard = len(upstream.calls)
             reply = await call.by(stage, "alice", agent)
-            assert _succeeded(reply), (call, reply.text)
+            # The task has completed, so the gateway refuses a 1.0 subscription once it has read it from a 0.3 agent.
+            finished = upstream.version == "0.3" and "The task has finished" in reply.text
+            assert _succeeded(reply) or finished, (call, reply.text)
             assert len(upstream.calls) > heard

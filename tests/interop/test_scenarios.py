@@ -222,7 +222,7 @@ def test_get_honours_history_length(caller):
 def test_subscription_follows_a_running_task(caller, agent):
     task = caller.send("tick", wait=False)
     stream = caller.subscribe(task.task_id)
-    events = [next(stream), next(stream)]
+    events = [next(stream)]
     agent.release(task.task_id)
     events += stream
     assert_well_formed(caller, events, "completed")
@@ -245,7 +245,7 @@ def test_subscription_to_a_finished_task_follows_the_callers_version(caller):
             list(caller.subscribe(task.task_id))
     else:
         events = list(caller.subscribe(task.task_id))
-        assert [event.kind for event in events] == ["status-update"]
+        assert [event.kind for event in events] == ["task", "status-update"] and assemble(events) == "Done: do"
         assert_well_formed(caller, events, "completed")
 
 

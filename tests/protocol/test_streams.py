@@ -2,12 +2,13 @@ import pytest
 
 from gateway.protocol import model
 from gateway.protocol.dialects import V0_3, V1_0
-from gateway.protocol.errors import GatewayError
+from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.losses import Loss
-from gateway.protocol.model import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
-from gateway.protocol.streams import StreamRules
+from gateway.protocol.model import AUTH_REQUIRED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
+from gateway.protocol.streams import ENDED_EARLY, TEXT_MISSING, Closed, Phase, Snapshot, StreamRules
 
 MESSAGE = ("message", {"messageId": "m", "role": model.AGENT, "parts": []})
+CUT = Closed(GatewayError(Problem.UPSTREAM_FAILED, "The connection broke."))
 
 
 def task(state, *texts, **more):
@@ -35,24 +36,38 @@ def brief(event):
     return {"task": "task ", "message": "message"}.get(kind, "") + state + "!" * body.get("final", False)
 
 
-def run(caller, upstream, events, *, subscription=False, continued=False, fetched=(), lost=None, broken=False):
-    rules = StreamRules(
-        caller, upstream, subscription=subscription, continued=continued, lost=[] if lost is None else lost
-    )
-    seen, fetched = [], iter(fetched)
+def polled(event):
+    return Snapshot(event[1])
+
+
+def subscribed(event):
+    return Snapshot(event[1], [])
+
+
+def rules_for(caller=V1_0, upstream=V1_0, *, subscription=False, continued=False, lost=None):
+    lost = [] if lost is None else lost
+    return StreamRules(caller, upstream, subscription=subscription, continued=continued or subscription, lost=lost)
+
+
+def run(caller, upstream, updates, *, broken=False, show=brief, **how):
+    """What the caller gets. The connection closes after the last update, and then the task cannot be found again."""
+    rules, seen = rules_for(caller, upstream, **how), []
     try:
-        for event in events:
-            model.fill_ids(event, "t", "c")
-            if rules.needs_task(event):
-                now = next(fetched)[1]
-                seen += rules.open_with(now, was_running=False) if rules.lacks_opening else rules.repair(now)
-            seen += rules.feed(event)
-            if rules.done:
-                break
-        seen += rules.finish(broken=broken)
+        for update in updates:
+            if isinstance(update, tuple):
+                model.fill_ids(update, "t", "c")
+            elif isinstance(update, Snapshot):
+                assert rules.phase in (Phase.OPENING, Phase.BEHIND, Phase.CHECKING)
+            seen += rules.take([update] if isinstance(update, tuple) else update)
+        if rules.phase not in (Phase.BEHIND, Phase.DONE):
+            seen += rules.take(CUT if broken else Closed())
+        if rules.phase is Phase.CHECKING:
+            seen += rules.take(Closed())
+        if rules.phase is not Phase.DONE:
+            raise ENDED_EARLY.noting()
     except GatewayError as error:
-        return [*map(brief, seen), error.code]
-    return [*map(brief, seen)]
+        return [*map(show, seen), "text missing" if error.message == TEXT_MISSING.message else error.code]
+    return [*map(show, seen)]
 
 
 @pytest.mark.parametrize(
@@ -101,85 +116,72 @@ def test_a_continued_task_goes_on_from_its_question_and_may_append():
     assert run(V1_0, V1_0, [status(COMPLETED)], continued=True) == ["task working", "completed!"]
 
 
-def test_a_subscription_to_a_waiting_task_ends_for_0_3():
-    assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], subscription=True) == ["task input_required", "input_required!"]
+def test_a_subscription_to_a_waiting_task_ends_for_0_3_and_stays_open_for_1_0():
+    updates = [subscribed(task(INPUT_REQUIRED)), status(WORKING), status(COMPLETED)]
+    assert run(V0_3, V1_0, updates, subscription=True) == ["task input_required", "input_required!"]
+    assert run(V1_0, V1_0, updates, subscription=True) == ["task input_required", "working", "completed!"]
 
 
-def test_replayed_deltas_are_repaired_before_the_last_status():
-    events = [chunk("a"), status(WORKING), chunk("b"), status(COMPLETED)]
-    seen = run(V1_0, V0_3, events, subscription=True, fetched=[task(WORKING, "a"), task(COMPLETED, "ab")])
-    assert seen == ["task working", "+a", "working", "+b", "=ab", "completed!"]
-
-
-@pytest.mark.parametrize(
-    "stored", [task(COMPLETED, "abc"), task(COMPLETED, "abbcc"), task(COMPLETED, "abcc"), task(WORKING, "ab")]
-)
-def test_a_subscriber_who_has_each_chunk_once_gets_no_repair(stored):
-    events = [chunk("b"), chunk("c"), status(COMPLETED)]
-    seen = run(V1_0, V0_3, events, subscription=True, fetched=[task(WORKING, "a"), stored])
-    assert seen == ["task working", "+b", "+c", "completed!"]
+def test_a_subscriber_who_has_each_chunk_once_gets_no_repair():
+    updates = [subscribed(task(WORKING, "a")), chunk("b"), chunk("c"), status(COMPLETED), Closed()]
+    for stored in (task(COMPLETED, "abc"), task(WORKING, "ab")):
+        seen = run(V1_0, V1_0, [*updates, polled(stored)], subscription=True)
+        assert seen == ["task working", "+b", "+c", "completed!"]
 
 
 def test_messages_outside_a_task_become_one():
     file = {"url": "https://files.example/a"}
     events = [said("", metadata={"a": 1}), said("Hel"), said("lo", metadata={"b": 2}), said("", parts=[file, file])]
-    rules = StreamRules(V1_0, V1_0, subscription=False, continued=False, lost=[])
-    assert [shown for event in [*events, said("!")] for shown in rules.feed(event)] == []
-    assert rules.finish() == [said("", parts=[{"text": "Hello"}, file, file, {"text": "!"}], metadata={"a": 1, "b": 2})]
+    rules = rules_for()
+    assert rules.take([*events, said("!")]) == []
+    whole = said("", parts=[{"text": "Hello"}, file, file, {"text": "!"}], metadata={"a": 1, "b": 2})
+    assert rules.take(Closed()) == [whole]
     assert run(V1_0, V1_0, events, broken=True) == [-32603]
 
 
 def test_a_message_before_the_task_is_kept_in_it():
     for opening, field in ((task(COMPLETED), "artifacts"), (task(COMPLETED, "x"), "history")):
-        rules = StreamRules(V1_0, V1_0, subscription=False, continued=False, lost=[])
-        [(_, shown)] = rules.feed(said("hello")) + rules.feed(opening)
+        [(_, shown)] = rules_for().take([said("hello"), opening])
         assert shown[field][0]["parts"] == [{"text": "hello"}]
 
 
+def test_silence_before_any_task_is_told_as_a_timeout():
+    with pytest.raises(GatewayError, match="silent"):
+        rules_for().take(Closed(GatewayError(Problem.UPSTREAM_TIMEOUT, "It fell silent.")))
+
+
 def test_the_question_that_was_answered_is_no_outcome_of_a_poll():
-    rules = StreamRules(V0_3, V1_0, subscription=False, continued=True, lost=[])
-    rules.feed(task(INPUT_REQUIRED))
-    assert [*map(brief, rules.catch_up(task(INPUT_REQUIRED, "a")[1]))] == ["=a"]
-    assert rules.lacks_outcome(broken=False)
     again = task(INPUT_REQUIRED, "a", status={"state": INPUT_REQUIRED, "timestamp": "later"})
-    assert [*map(brief, rules.catch_up(again[1]) + rules.finish())] == ["input_required!"]
+    updates = [task(INPUT_REQUIRED), CUT, polled(task(INPUT_REQUIRED, "a"))]
+    assert run(V0_3, V1_0, updates, continued=True) == ["task input_required", "=a", -32603]
+    assert run(V0_3, V1_0, [*updates, polled(again)], continued=True)[1:] == ["=a", "input_required!"]
 
 
-def test_chunks_that_overlap_a_snapshot_of_a_1_0_agent_are_repaired_whatever_their_size():
-    events = [chunk("b"), status(COMPLETED)]
-    seen = run(V1_0, V1_0, events, subscription=True, fetched=[task(WORKING, "a"), task(COMPLETED, "xyz")])
-    assert seen == ["task working", "+b", "=xyz", "completed!"]
+def test_chunks_that_follow_a_snapshot_are_compared_with_the_task_before_the_last_status():
+    updates = [subscribed(task(WORKING, "a")), chunk("c"), status(COMPLETED, metadata={"tokens": 3}), Closed()]
+    updates.append(polled(task(COMPLETED, "abc")))
+    assert run(V1_0, V1_0, updates, subscription=True) == ["task working", "+c", "=abc", "completed!"]
+    assert run(V1_0, V1_0, updates, subscription=True, show=lambda it: it[1].get("metadata"))[-1] == {"tokens": 3}
 
 
-def test_only_a_subscription_that_opens_with_an_outcome_is_spared_the_task():
-    rules = StreamRules(V0_3, V1_0, subscription=False, continued=True, lost=[])
-    assert [*map(brief, rules.catch_up(task(INPUT_REQUIRED)[1]))] == ["task input_required", "input_required!"]
+def test_a_send_that_is_answered_by_a_settled_task_ends_with_it():
+    seen = run(V0_3, V1_0, [polled(task(INPUT_REQUIRED))], continued=True)
+    assert seen == ["task input_required", "input_required!"]
 
 
-def test_a_status_that_follows_the_snapshot_that_had_it_is_not_repeated():
-    rules = StreamRules(V1_0, V1_0, subscription=True, continued=True, lost=[])
-    assert rules.names_task and rules.lacks_outcome(broken=True)
-    rules.catch_up(task(WORKING)[1], live=True)
-    assert rules.feed(status(WORKING)) == []
+def test_a_1_0_subscription_to_a_finished_task_is_refused_and_a_0_3_one_gets_the_task():
+    assert run(V1_0, V0_3, [polled(task(COMPLETED))], subscription=True) == [-32004]
+    assert run(V0_3, V0_3, [polled(task(COMPLETED))], subscription=True) == ["task completed", "completed!"]
 
 
-def test_a_1_0_subscription_to_a_finished_task_is_refused():
-    assert run(V1_0, V0_3, [status(COMPLETED)], subscription=True, fetched=[task(COMPLETED)]) == [-32004]
-
-
-@pytest.mark.parametrize(
-    ("caller", "upstream", "expected"), [(V0_3, V0_3, "input_required!"), (V1_0, V0_3, "task input_required")]
-)
-def test_a_refused_subscription_is_answered_from_the_task(caller, upstream, expected):
-    rules = StreamRules(caller, upstream, subscription=True, continued=True, lost=[])
-    assert [*map(brief, rules.catch_up(task(INPUT_REQUIRED)[1]) + rules.finish())] == [expected]
+def test_a_polled_subscription_ends_at_a_question():
+    assert run(V1_0, V0_3, [polled(task(INPUT_REQUIRED))], subscription=True) == ["task input_required"]
 
 
 def test_a_second_task_keeps_its_metadata_and_counts_its_history_as_lost():
-    lost = []
-    rules = StreamRules(V0_3, V1_0, subscription=False, continued=False, lost=lost)
-    rules.feed(task(SUBMITTED))
-    ((_, update),) = rules.feed(task(SUBMITTED, metadata={"a": 1}, history=[MESSAGE[1]]))
+    rules = rules_for(V0_3, lost=(lost := []))
+    rules.take([task(SUBMITTED)])
+    ((_, update),) = rules.take([task(SUBMITTED, metadata={"a": 1}, history=[MESSAGE[1]])])
     assert (update["metadata"], lost) == ({"a": 1}, [Loss.LATER_HISTORY])
 
 
@@ -192,7 +194,8 @@ def test_a_broken_stream_has_no_outcome_unless_one_was_told():
     assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], continued=True, broken=True) == ["task input_required", -32603]
     assert run(V0_3, V1_0, [task(INPUT_REQUIRED)], continued=True) == ["task input_required", "input_required!"]
     assert run(V1_0, V0_3, [task(WORKING), MESSAGE], broken=True) == ["task working", "=", -32603]
-    assert run(V1_0, V1_0, [task(WORKING), status(INPUT_REQUIRED)], continued=True, broken=True)[-1] == "input_required"
+    asked = [task(WORKING), status(INPUT_REQUIRED), CUT, polled(task(INPUT_REQUIRED))]
+    assert run(V1_0, V1_0, asked, continued=True) == ["task working", "input_required"]
 
 
 @pytest.mark.parametrize("where", ["artifact", "part"])
@@ -203,22 +206,83 @@ def test_citations_that_only_the_second_task_has_are_new(where):
     assert run(V0_3, V1_0, [chunk("hi"), last]) == ["=hi", "=hi", "completed!"]
 
 
-def test_a_refusal_after_the_opening_task_is_answered_with_what_has_changed():
-    for now, expected in ((task(INPUT_REQUIRED), []), (task(COMPLETED, "x"), ["=x", "completed!"])):
-        rules = StreamRules(V1_0, V0_3, subscription=True, continued=True, lost=[])
-        assert rules.lacks_opening
-        rules.open_with(task(INPUT_REQUIRED)[1], was_running=True)
-        assert not rules.lacks_opening
-        assert [*map(brief, rules.catch_up(now[1]) + rules.finish())] == expected
-
-
 def test_after_a_join_only_the_snapshots_own_status_is_held_back():
-    """Agents that give no timestamps report progress in the metadata of equal statuses, or repeat a word."""
-    rules = StreamRules(V1_0, V1_0, subscription=True, continued=True, lost=[])
-    rules.catch_up(task(WORKING)[1], live=True)
+    """Agents that give no timestamps report progress in the metadata of equal statuses."""
+    rules = rules_for(subscription=True)
+    rules.take(subscribed(task(WORKING)))
+    assert rules.take([status(WORKING)]) == []
     progress = [status(WORKING, metadata={"percent": percent}) for percent in (10, 20)]
-    assert [rules.feed(it) for it in progress] == [[it] for it in progress]
+    assert rules.take(progress) == progress
 
-    saying = {"state": WORKING, "message": said("ha")[1]}
-    rules.catch_up(task(WORKING)[1] | {"status": saying}, live=True)
-    assert [len(rules.feed(("statusUpdate", {"status": saying}))) for _ in range(3)] == [0, 1, 1]
+
+@pytest.mark.parametrize("repeats", [0, 1, 2])
+def test_a_chunk_that_the_snapshot_may_hold_is_taken_from_the_next_snapshot(repeats):
+    updates = [task(WORKING), chunk("ha", append=False), CUT, subscribed(task(WORKING, "haha"))]
+    updates += [chunk("ha") for _ in range(repeats + 1)]
+    updates += [subscribed(task(WORKING, "hahaha")), chunk("!"), chunk("!"), status(COMPLETED)]
+    assert run(V1_0, V1_0, updates)[1:] == ["=ha", "+ha", "+ha", "+!", "+!", "completed!"]
+
+
+@pytest.mark.parametrize(
+    ("first", "trusted"),
+    [
+        (chunk("new"), True),
+        (chunk("old", append=False, artifact="another"), True),
+        (said("new", messageId="another"), True),
+        (task(COMPLETED, "old"), True),
+        (chunk("ol"), False),
+        (chunk("new", append=False), False),
+        (chunk("new", artifact="a1"), False),
+        (chunk("new", artifact="unstored"), False),
+        (said("new"), False),
+        (task(SUBMITTED), False),
+    ],
+)
+def test_a_subscription_is_read_on_only_if_its_first_event_is_certainly_new(first, trusted):
+    rules = rules_for(subscription=True)
+    rules.take(subscribed(task(WORKING, "old", "too large to keep" * 2000, history=[MESSAGE[1]])))
+    assert (bool(rules.take([first])), rules.phase is not Phase.BEHIND) == (trusted, trusted)
+
+
+@pytest.mark.parametrize(
+    ("stored", "ending"),
+    [
+        (task(COMPLETED), ["text missing"]),
+        (task(INPUT_REQUIRED), ["text missing"]),
+        (task(COMPLETED, "a"), ["text missing"]),
+        (task(FAILED), ["failed!"]),
+        (task(COMPLETED, "x"), ["=x", "completed!"]),
+        (task(COMPLETED, "abcd"), ["+cd", "completed!"]),
+    ],
+)
+def test_a_store_that_lacks_what_the_caller_holds_is_waited_for_and_then_is_an_error(stored, ending):
+    updates = [task(WORKING), chunk("a"), chunk("b"), CUT, subscribed(task(WORKING)), chunk("d")]
+    assert run(V1_0, V1_0, [*updates, polled(task(WORKING, "a")), polled(stored)])[1:] == ["=a", "+b", *ending]
+
+
+def test_an_artifact_that_only_polls_have_shown_may_shrink_or_go():
+    polls = [polled(task(WORKING, "a", "x")), polled(task(WORKING, "ab")), polled(task(COMPLETED, "a"))]
+    assert run(V0_3, V0_3, polls, subscription=True) == ["task working", "+b", "=a", "completed!"]
+
+
+def test_a_chunk_whose_start_was_missed_is_not_shown_and_must_be_stored():
+    updates = [task(WORKING), CUT, subscribed(task(WORKING)), chunk("b")]
+    assert run(V1_0, V1_0, [*updates, polled(task(COMPLETED, "ab"))])[1:] == ["=ab", "completed!"]
+    assert run(V1_0, V1_0, [*updates, polled(task(COMPLETED))])[1:] == ["text missing"]
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([task(WORKING), status(COMPLETED), chunk("a"), chunk("b")], ["=a", "+b", "completed!"]),
+        ([task(COMPLETED), chunk("a")], ["=a", "completed!"]),
+        ([task(WORKING), status(COMPLETED), task(COMPLETED, "a")], ["=a", "completed!"]),
+        ([task(WORKING), status(COMPLETED), said("a"), said("b")], ["=a", "+b", "completed!"]),
+        ([task(WORKING), chunk("a"), status(COMPLETED), said("a")], ["=a", "completed!"]),
+        ([task(WORKING), status(COMPLETED), status(FAILED)], ["completed!"]),
+        ([task(WORKING), status(COMPLETED), CUT, polled(task(COMPLETED, "a"))], ["=a", "completed!"]),
+    ],
+)
+@pytest.mark.parametrize("caller", [V0_3, V1_0], ids=["0.3", "1.0"])
+def test_an_answer_that_is_written_after_the_last_status_comes_before_it(caller, events, expected):
+    assert run(caller, V1_0, events)[1:] == expected

@@ -141,14 +141,14 @@ async def test_replayed_subscription_ends_with_the_right_text(version, method, r
     events = [read(await anext(stream))]
     qraptor.proceed.set()
     events += [read(result) async for result in stream]
-    # As in qRaptor's own documentation, a 0.3 reader starts an artifact at its first delta.
-    assert (views.assemble(events, lenient=not version), events[-1].state) == (answer_to(SLOW), "completed")
+    assert (views.assemble(events), events[-1].state) == (answer_to(SLOW), "completed")
 
     replies = await wire(version).replies(method, {"id": task_id})
     if version:
         assert events[0].kind == "task" and [reply.error["code"] for reply in replies] == [-32004]
     else:
-        assert [(reply.result["status"]["state"], reply.result["final"]) for reply in replies] == [("completed", True)]
+        task, last = (reply.result for reply in replies)
+        assert (read(task).text, last["status"]["state"], last["final"]) == (answer_to(SLOW), "completed", True)
 
 
 async def assert_second_caller_learns_nothing(wire, qraptor, secret):

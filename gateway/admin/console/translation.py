@@ -19,7 +19,7 @@ from gateway.protocol.errors import AgentError, GatewayError
 from gateway.protocol.losses import EXPLANATIONS, Loss, Path, Trace
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
-from gateway.protocol.streams import StreamRules
+from gateway.protocol.streams import ENDED_EARLY, Closed, Phase, StreamRules
 
 MAX_BYTES = 128 << 10
 _UPDATES = ("statusUpdate", "artifactUpdate")
@@ -167,8 +167,9 @@ class _Translator:
     def _event(self, value: Any) -> model.Event:
         event = self._source.decode_event(value, self._callers if _is_from_user(value) else self._agents)
         model.fill_ids(event, "", "")
-        # The rules decide whether a status is `final`.
-        return self._rules.feed(event)[-1] if event[0] == "statusUpdate" else event
+        if event[0] == "statusUpdate":
+            self._rules.take([event])  # they set whether it is `final`
+        return event
 
     def _stream(self, values: list[Json]) -> _Translated:
         rules, wrapped, ids = self._rules, _is_reply(values[0]), ("", "")
@@ -178,11 +179,13 @@ class _Translator:
                 event = self._source.decode_event(self._result(value) if _is_reply(value) else value, self._agents)
                 named = model.fill_ids(event, *ids)
                 ids = named[0] or ids[0], named[1] or ids[1]
-                events += rules.feed(event)
-                if rules.done:
-                    note = f"The stream ends at event {count}; the rest is not sent." if count < len(values) else ""
-                    break
-            events += rules.finish()
+                had_ended = rules.phase in (Phase.ENDING, Phase.BEHIND)
+                events += (shown := rules.take([event]))
+                if had_ended and not shown:
+                    note = note or f"The stream ends at event {count - 1}; the rest is not sent."
+            events += rules.take(Closed())
+            if rules.phase is not Phase.DONE:
+                raise ENDED_EARLY.noting()
         except GatewayError as error:
             failure = [self._failure(error)]
         write = self._envelope.result if wrapped else jsontext.write

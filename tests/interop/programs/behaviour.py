@@ -5,6 +5,7 @@ Two routes beside A2A let a test look in and steer, so that no scenario depends 
 
 import asyncio
 import collections
+import random
 
 import uvicorn
 from a2a.server.agent_execution import AgentExecutor
@@ -57,6 +58,8 @@ class Errands(AgentExecutor):
             await updater.complete()
         elif word == "steps":
             await self._steps(updater)
+        elif word in ("chunks", "appends", "pieces"):
+            await self._recite(word, said.split()[1:], updater)
         else:
             await self._hold(word, updater)
             data, chart, link = self.samples()
@@ -76,8 +79,29 @@ class Errands(AgentExecutor):
         await updater.add_artifact([self.text(" and after")], "answer", append=True, last_chunk=True)
         await updater.complete()
 
+    async def _recite(self, how, words, updater):
+        """Streams the words as `chunks`, as chunks whose first `appends` too, or as `pieces` of one status message.
+
+        At "|" it waits for a release, numbered from 1. At "~" it pauses for a moment.
+        """
+        stops, begun = 0, how == "appends"
+        for word in words:
+            if word == "|":
+                stops += 1
+                await self.released[f"{updater.task_id}-{stops}"].wait()
+            elif word == "~":
+                await asyncio.sleep(random.uniform(0, 0.3))
+            elif how == "pieces":
+                piece = updater.new_agent_message([self.text(f"{word} ")])
+                piece.message_id = updater.task_id
+                await updater.start_work(piece)
+            else:
+                await updater.add_artifact([self.text(f"{word} ")], "answer", append=begun)
+                begun = True
+        await updater.complete()
+
     async def _hold(self, word, updater):
-        """`wait` is silent until it is released; `tick` keeps reporting, so that a subscriber knows it is attached."""
+        """`wait` is silent until it is released; `tick` keeps reporting that it works."""
         if word == "wait":
             await self.released[updater.task_id].wait()
         while word == "tick" and not self.released[updater.task_id].is_set():

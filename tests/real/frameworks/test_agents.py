@@ -85,9 +85,9 @@ async def test_a_subscriber_gets_each_chunk_once(call, gateway, http, folder, ag
                 break
         subscribe = rpc("SubscribeToTask" if version == "1.0" else "tasks/resubscribe", {"id": body["taskId"]})
         async with http.post(url, json=subscribe, headers=headers) as subscribed:
+            seen = [await anext(events := bodies(subscribed))]
             release.touch()
-            seen = [it async for it in bodies(subscribed)]
+            seen += [it async for it in events]
     text = "".join(text_of(it.get("artifact", {}), *it.get("artifacts", ())) for it in seen)
-    # A 0.3 subscription need not open with what came before it.
-    assert text in [answer_to(said), *([", over."] if version == "0.3" else [])]
+    assert text == answer_to(said)
     assert state_of(seen[-1]) == "completed"
