@@ -152,7 +152,10 @@ class Seen:
 
 
 def artifacts_of(task: Json) -> list[Json]:
-    """Those that share an id, or have none, are joined: as updates, each would replace the one before."""
+    """A task's artifacts, merged where they share an id or have none.
+
+    Sent as separate updates, each would replace the one before.
+    """
     by_id: dict[str, Json] = {}
     for artifact in task.get("artifacts", ()):
         joined = by_id.setdefault(artifact["artifactId"], {"parts": []})
