@@ -17,7 +17,7 @@ test: .venv/.installed-dev
 
 # The network tests time a close to within 200 ms, so nothing else runs beside them.
 test-real: .venv/.installed-dev
-	scripts/install-system-packages chromium firefox-esr
+	scripts/install-system-packages chromium firefox-esr buildah debootstrap
 ifdef TESTS
 	$(PYTEST) --dist loadgroup $(TESTS) $(ARGS)
 else
