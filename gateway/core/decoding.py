@@ -5,7 +5,7 @@ from typing import Any
 from gateway.core.requests import Decoded, Request
 from gateway.protocol import jsontext
 from gateway.protocol.dialects.shapes import Reading, Unreadable
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import Problem, plain_refusal
 from gateway.protocol.operations import Operation
 
 # A smaller body cannot hold enough values to matter.
@@ -34,5 +34,5 @@ async def decode(request: Request, operation: Operation, params: Any, *, keep_un
     try:
         decoded = await request.lease.memory.work(request.envelope.dialect.decode_params, operation, params, reading)
     except Unreadable as error:
-        raise GatewayError(Problem.INVALID_PARAMS, f"{error.describe('params')}.") from None
+        raise plain_refusal(Problem.INVALID_PARAMS, f"{error.describe('params')}.") from None
     return Decoded(operation, decoded)

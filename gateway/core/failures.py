@@ -18,8 +18,10 @@ _DELIVERIES = {
 }
 
 
-def no_such_agent() -> GatewayError:
-    return GatewayError(Problem.NOT_FOUND, "There is no such agent. `GET /agents` lists those that you may use.")
+def no_such_agent(agent_id: str) -> GatewayError:
+    cause = f"no agent is served as {agent_id[:80]!r}" if agent_id else "no agent was named, and there is no default"
+    message = "There is no such agent. `GET /agents` lists those that you may use."
+    return GatewayError(Problem.NOT_FOUND, message, cause=cause)
 
 
 def explain(raised: Exception, request: Request) -> GatewayError:

@@ -26,6 +26,7 @@ from gateway.protocol.pairs import pair_of
 from gateway.upstream.secrets import hide_in_result
 
 if TYPE_CHECKING:
+    from gateway.agents.agent import Agent
     from gateway.bounds.leases import Lease
     from gateway.upstream.endpoints import Endpoint
 
@@ -70,8 +71,8 @@ class Core(Services):
 
     async def card(self, request: Request) -> tuple[bytes, bool]:
         """An agent's card, and whether anyone may see it."""
-        if not (agent := self.agents.find(request.agent_id)):
-            raise no_such_agent()
+        if not (agent := self._find_agent(request)):
+            raise no_such_agent(request.agent_id)
         request.lease.take_shares({("cards", agent.name): 1})  # apart from its calls, since anyone may ask
         with reply_deadline(request, agent):
             card, public = await cards.fetch(self.store, request, agent, self.authenticate)
@@ -99,12 +100,18 @@ class Core(Services):
         except GatewayError as error:
             lease.abort(error.noting())
 
+    def _find_agent(self, request: Request) -> Agent | None:
+        agent = self.agents.find(request.agent_id)
+        if agent is None or agent.name != request.agent_id:
+            request.report.agent_id = request.agent_id
+        return agent
+
     async def _allow(self, request: Request) -> Access:
         """Who is calling, whether they may use the agent, and their turn."""
-        lease, agent = request.lease, self.agents.find(request.agent_id)
+        lease, agent = request.lease, self._find_agent(request)
         principal = await self.authenticate(request)
         if agent is None:
-            raise no_such_agent()
+            raise no_such_agent(request.agent_id)
         agent.policy.authorise(principal)
         if request.bad_version:
             raise request.bad_version

@@ -15,7 +15,7 @@ from gateway.isolation.records import Records
 from gateway.protocol import jsontext, model
 from gateway.protocol.dialects.parts import CARRIER
 from gateway.protocol.dialects.timestamps import moment
-from gateway.protocol.errors import AgentError, GatewayError, Problem
+from gateway.protocol.errors import AgentError, GatewayError, Problem, plain_refusal
 from gateway.protocol.model import Json
 from gateway.store.contract import TaskPage
 from gateway.upstream.link import Link
@@ -74,7 +74,7 @@ class Listing:
         if page.cursor:
             message = f"A filter by status or time reads each of your {page.total} tasks from the agent, and "
             if page.total > MAX_READS:
-                raise GatewayError(Problem.INVALID_PARAMS, f"{message}one call may read {MAX_READS}. {_NARROW}")
+                raise plain_refusal(Problem.INVALID_PARAMS, f"{message}one call may read {MAX_READS}. {_NARROW}")
             message += f"your rate limit has room for {self._most_reads}. {_NARROW}"
             raise GatewayError(Problem.RATE_LIMITED, message, retry_after=60)
         tokens = [hashlib.sha256(it.encode()).hexdigest()[:24] for it in page.ids]
@@ -176,7 +176,7 @@ class Listing:
 
 
 def _bad_page_token() -> GatewayError:
-    return GatewayError(Problem.INVALID_PARAMS, "params.pageToken is not one that this list gave out.")
+    return plain_refusal(Problem.INVALID_PARAMS, "params.pageToken is not one that this list gave out.")
 
 
 def _changed_at(task: Json) -> float:

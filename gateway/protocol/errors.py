@@ -116,6 +116,11 @@ class GatewayError(Exception):
         return copy
 
 
+def plain_refusal(problem: Problem, message: str) -> GatewayError:
+    """An error whose message is its cause too. That goes to the log, so it must quote no secret and no content."""
+    return GatewayError(problem, message, cause=message.removesuffix("."))
+
+
 PROTOCOL_PROBLEMS = {problem.code: problem for problem in Problem if problem.status == 200} | {
     Problem.INVALID_AGENT_RESPONSE.code: Problem.INVALID_AGENT_RESPONSE
 }

@@ -32,6 +32,7 @@ class CallReport(Struct):
     lost: list[str] = field(default_factory=list)  # a name from `protocol.losses` for each field that was dropped
 
     # Callers and agents choose these.
+    agent_id: str = ""  # the id that was called, if no entry has that name: one behind "*", or an unknown one
     caller: str = ""
     client: str = ""
     address: str = ""
@@ -41,6 +42,8 @@ class CallReport(Struct):
     tracestate: str = ""
 
     waiting_since: float = 0  # when the wait for the agent's answer began; zero once it has come
+    acknowledged: float = 0  # when the task was first seen running; zero if it never was
+    progressed: float = 0  # when the running task last brought new content; zero if it never did
     sent: bool = False  # the upstream may have acted on the call
     error: GatewayError | None = None
     first_event: float = 0  # seconds from `started`; zero if the call was not a stream

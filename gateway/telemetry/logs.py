@@ -52,6 +52,7 @@ class _CallLine(_Line, gc=False):
     resumes: int = 0
     polls: int = 0
     sunset: bool = False
+    agent_id: str = ""
     hook_ms: float | None = None
     first_event_ms: float | None = None
     lost: list[str] | None = None
@@ -167,6 +168,8 @@ class Logs:
             call.polls,
             call.sunset,
         )
+        if call.agent_id:
+            line.agent_id = call.agent_id[:MAX_VALUE]
         if call.hook_seconds:
             line.hook_ms = round(call.hook_seconds * 1000, 3)
         if call.first_event:

@@ -15,7 +15,7 @@ from gateway.inbound.http.site import Site
 from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope
 from gateway.protocol.dialects.shapes import Reading, Unreadable
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.operations import SENDS
 from gateway.transcoding import details, weighing
 from gateway.transcoding.methods import Signature
@@ -68,7 +68,7 @@ class Exchange:
         agent_id = tenant or request.headers.get(AGENT_KEY, "").strip() or core.agents.default_id
         if not agent_id:
             message = f"Name the agent, in the request's `tenant` or in the metadata `{AGENT_KEY}`."
-            raise GatewayError(Problem.NOT_FOUND, message)
+            raise plain_refusal(Problem.NOT_FOUND, message)
         if agent := core.agents.find(agent_id):
             report.agent = agent.name
         return await core.handle(replace(request, agent_id=agent_id))

@@ -16,7 +16,7 @@ from gateway.inbound.http.routes import CALL, Kind, Route, Router
 from gateway.protocol import jsontext
 from gateway.protocol.cards import API_KEY_HEADER
 from gateway.protocol.dialects import V0_3
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import Problem, plain_refusal
 from gateway.protocol.model import Json
 from gateway.upstream.discovery import CARD_SECONDS
 
@@ -33,7 +33,7 @@ class Site:
             return _preflight()
         if route.allowed:
             request.reply_headers["Allow"] = ", ".join(route.allowed)
-            raise GatewayError(Problem.METHOD_NOT_ALLOWED, f"This URL takes {' or '.join(route.allowed)}.")
+            raise plain_refusal(Problem.METHOD_NOT_ALLOWED, f"This URL takes {' or '.join(route.allowed)}.")
         return self.core.handle(request) if route.kind is CALL else self._serve_other(route, request, http)
 
     async def _serve_other(self, route: Route, request: Request, http: web.BaseRequest) -> Result:
@@ -51,7 +51,7 @@ class Site:
                 return Result(jsontext.write(self._agents(http, principal)))
             case Kind.METADATA if not self.config.auth.anonymous:
                 return Result(jsontext.write(self._metadata(http, route.path)))
-        raise GatewayError(Problem.NOT_FOUND, "There is nothing at this path. Agents are at /agents/{id}.")
+        raise plain_refusal(Problem.NOT_FOUND, "There is nothing at this path. Agents are at /agents/{id}.")
 
     async def _card(self, request: Request, http: web.BaseRequest) -> Result:
         if request.bad_version:  # the card is how a client learns the versions, and 0.3's lists them all

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.protocol import sse
 from gateway.protocol.dialects.dialect import Dialect
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, Buffer, TooDeep
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
@@ -46,7 +46,7 @@ class Envelope(ABC):
 
 def unparsable(error: BadJson) -> GatewayError:
     problem = Problem.INVALID_REQUEST if isinstance(error, TooDeep) else Problem.PARSE_ERROR
-    return GatewayError(problem, f"The body {error}.")
+    return plain_refusal(problem, f"The body {error}.")
 
 
 class Request(Struct, gc=False):

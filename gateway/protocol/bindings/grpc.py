@@ -12,7 +12,7 @@ from gateway.protocol.bindings.details import type_name
 from gateway.protocol.bindings.rest import RestUpstream, http_status, rpc_status
 from gateway.protocol.dialects import V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.dialect import Dialect
-from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem
+from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, Buffer, write
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
@@ -58,7 +58,7 @@ def check_version(written: str, dialect: Dialect) -> GatewayError | None:
     if not written or ((asked := dialect_of(written)) and asked.version == dialect.version):
         return None
     served = " and ".join(f"{service} serves {it.version}" for it, service in SERVICES.items())
-    return GatewayError(Problem.VERSION_NOT_SUPPORTED, f"a2a-version says {written[:40]!r}, but {served}.")
+    return plain_refusal(Problem.VERSION_NOT_SUPPORTED, f"a2a-version says {written[:40]!r}, but {served}.")
 
 
 class GrpcEnvelope(Envelope):
@@ -96,7 +96,7 @@ def _with_ids(operation: Operation, params: Json) -> Json:
     found = _RESOURCE.fullmatch(params.pop(key, ""))
     if not found or (bool(found[2]) != (operation in _ONE_CONFIG)):
         form = "tasks/{id}/pushNotificationConfigs/{id}" if operation in _ONE_CONFIG else "tasks/{id}"
-        raise GatewayError(Problem.INVALID_PARAMS, f"params.{key} must have the form {form}.")
+        raise plain_refusal(Problem.INVALID_PARAMS, f"params.{key} must have the form {form}.")
     if operation in _ONE_CONFIG:
         return params | {"taskId": found[1], "id": found[2]}
     return params | {"taskId" if key == "parent" else "id": found[1]}

@@ -11,7 +11,7 @@ from gateway.protocol.dialects import V0_2, V0_3, V0_3_MIXED, V1_0
 from gateway.protocol.dialects.dialect import MAX_ID_LENGTH, Dialect
 from gateway.protocol.dialects.shapes import Unreadable
 from gateway.protocol.dialects.v0_3_mixed import is_mixed
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, write
 from gateway.protocol.losses import Loss, lose_others
 from gateway.protocol.model import Json
@@ -25,7 +25,7 @@ _ID_TYPES = (*_TEXTS, int, type(None))
 
 
 def _invalid(message: str) -> GatewayError:
-    return GatewayError(Problem.INVALID_REQUEST, message)
+    return plain_refusal(Problem.INVALID_REQUEST, message)
 
 
 class _Response(Struct, gc=False):
@@ -63,7 +63,7 @@ class JsonRpcEnvelope(Envelope):
             raise _invalid("`method` is required, as a string.")
         operation = self.operation = self.dialect.operations.get(method)
         if operation is None:
-            raise GatewayError(Problem.METHOD_NOT_FOUND, self._no_such_method(method))
+            raise plain_refusal(Problem.METHOD_NOT_FOUND, self._no_such_method(method))
         if len(call) > 2 + ("id" in call) + ("params" in call):
             lose_others(lost, Loss.ENVELOPE_FIELD, call, ("jsonrpc", "id", "method", "params"))
         if self.dialect is V0_3 and is_mixed(operation, call):

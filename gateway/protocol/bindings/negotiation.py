@@ -7,7 +7,7 @@ from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope
 from gateway.protocol.bindings.rest import Match, RestEnvelope
 from gateway.protocol.dialects import DIALECTS, V0_3, V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.dialect import Dialect
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.operations import STREAMS, Operation
 
 # The envelope to answer in, and what is wrong with the version, if anything.
@@ -23,7 +23,7 @@ def _asked(written: str) -> tuple[Dialect | None, GatewayError | None]:
 
 
 def _refusal(message: str) -> GatewayError:
-    return GatewayError(Problem.VERSION_NOT_SUPPORTED, message)
+    return plain_refusal(Problem.VERSION_NOT_SUPPORTED, message)
 
 
 def negotiate_jsonrpc(written: str, pinned: Dialect | None) -> Negotiated:

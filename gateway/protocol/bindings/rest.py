@@ -11,7 +11,7 @@ from gateway.protocol.bindings.details import ERROR_INFO, agent_error, plain_det
 from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.dialects.shapes import Unreadable, fold
 from gateway.protocol.dialects.v0_3_rest import CONFIGS, TASKS
-from gateway.protocol.errors import PROTOCOL_PROBLEMS, GatewayError, Problem
+from gateway.protocol.errors import PROTOCOL_PROBLEMS, GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, Buffer, write
 from gateway.protocol.losses import Loss, lose_others
 from gateway.protocol.model import Json
@@ -124,7 +124,7 @@ class RestEnvelope(Envelope):
         except BadJson as error:
             raise unparsable(error) from None
         if type(params) is not dict:
-            raise GatewayError(Problem.INVALID_REQUEST, "The body must be a JSON object.")
+            raise plain_refusal(Problem.INVALID_REQUEST, "The body must be a JSON object.")
         return self.operation, {**self._query, **params, **self._fields}
 
     def result(self, result: Any) -> bytes:
@@ -160,7 +160,7 @@ def rpc_status(error: GatewayError, status: int, request_id: str) -> Json:
 def segment(value: str) -> str:
     """Any text as one path segment."""
     if not value.strip("."):
-        raise GatewayError(Problem.INVALID_PARAMS, "This agent's REST binding cannot carry an id that is only dots.")
+        raise plain_refusal(Problem.INVALID_PARAMS, "This agent's REST binding cannot carry an id that is only dots.")
     return quote(value, safe="")
 
 
