@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 
 from gateway.core.hooking import Hooked
+from gateway.core.progress import Content, note_progress
 from gateway.core.requests import Access, Grant, Request
 from gateway.isolation import ids
 from gateway.isolation.gate import Gate, Withheld, keys_of
@@ -25,6 +26,7 @@ class Conversation:
 
     __slots__ = (
         "_adopting",
+        "_content",
         "_gate",
         "_names",
         "_noted",
@@ -60,6 +62,7 @@ class Conversation:
         if records and access.agent.isolated:
             self._gate = Gate(records, "" if sending else grant.task_id, grant.adoptions, store_seconds(request))
         self._names, self._adopting, self._sending = dict(grant.names), bool(grant.adoptions), sending
+        self._content: Content | None = None
         self._noted: tuple[str, str] | None = None
 
     async def release(self, event: Event) -> Event:
@@ -74,6 +77,8 @@ class Conversation:
                 self.link.discard_connection()
                 raise
         self.ids = named
+        if self._sending:
+            self._content = note_progress(self.request.report, event, self._content)
         if named != self._noted:
             await self._note_ids()
         return event

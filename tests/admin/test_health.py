@@ -11,6 +11,9 @@ GOOD = {"state": model.COMPLETED}
 BROKE = {"outcome": "upstream_failed", "error": GatewayError(Problem.UPSTREAM_FAILED, "", cause="it broke")}
 ABANDONED = {"outcome": "disconnected", "status": 499, "waiting_since": 1}
 LEFT_STREAM = {"outcome": "disconnected", "method": "SendStreamingMessage", "events": 2, "first_event": 0.1}
+ACCEPTED = {"state": model.WORKING, "task_id": "t", "acknowledged": 1}
+STUCK = LEFT_STREAM | ACCEPTED | {"acknowledged": 0.5}
+READ = {"method": "GetTask", "task_id": "t"}
 REFUSED = {"outcome": "refused", "error": GatewayError(Problem.RATE_LIMITED, "")}
 
 
@@ -40,9 +43,10 @@ def verdict(health, *open_calls, now=100):
         ([], "idle"),
         ([REFUSED], "idle"),
         ([ABANDONED | {"upstream_dialect": "", "waiting_since": 0}], "idle"),
-        ([LEFT_STREAM] * 5, "up"),
-        ([LEFT_STREAM | {"polls": 3, "waiting_since": 1.9}], "up"),
-        ([{"outcome": "agent_error", "error": AgentError(-32001, "no such task")}], "up"),
+        ([LEFT_STREAM] * 5, "pending"),
+        ([LEFT_STREAM | {"polls": 3, "waiting_since": 1.9}], "pending"),
+        ([READ | {"outcome": "agent_error", "error": AgentError(-32001, "no such task")}], "up"),
+        ([{"outcome": "agent_error", "error": AgentError(-32001, "no such task")}], "pending"),
         ([{"method": "GetTask", "state": model.FAILED}], "up"),
         ([{"outcome": "agent_error", "error": AgentError(-32603, "crash")}], "failing"),
         ([{"state": model.FAILED}], "failing"),
@@ -52,6 +56,18 @@ def verdict(health, *open_calls, now=100):
         ([BROKE] * 50 + [REFUSED] * 50, "failing"),
         ([BROKE] * 50 + [GOOD] * 2, "failing"),
         ([BROKE] * 50 + [GOOD] * 3, "up"),
+        ([BROKE] * 5 + [{"state": model.INPUT_REQUIRED}, {"state": model.REJECTED}, {}], "up"),
+        ([GOOD] * 5 + [STUCK] * 3, "failing"),
+        ([GOOD] * 5 + [ACCEPTED] * 5, "up"),
+        ([ACCEPTED] * 5, "pending"),
+        ([STUCK] + [ACCEPTED] * 5, "failing"),
+        ([STUCK] + [{"state": model.CANCELED}] * 5, "failing"),
+        ([STUCK] + [READ | {"state": model.WORKING}] * 5, "failing"),
+        ([STUCK] + [READ | GOOD | {"task_id": "older"}, {"method": "ListTasks"}] * 5, "failing"),
+        ([BROKE | READ] * 5 + [READ | GOOD] * 3, "up"),
+        ([STUCK] * 3 + [READ | GOOD] * 5, "failing"),  # one task is one piece of evidence
+        ([STUCK] * 3 + [ACCEPTED, READ | GOOD] * 3, "up"),
+        ([ACCEPTED, READ | {"state": model.FAILED}], "failing"),
     ],
 )
 def test_the_latest_calls_decide(ended, wanted):
@@ -79,6 +95,26 @@ def test_an_agent_that_is_always_slow_is_given_longer():
     assert [verdict(health, waiting(100), now=100 + wait).health for wait in (90, 200)] == ["up", "degraded"]
 
 
-def test_open_streams_with_events_are_good_calls():
-    streams = [call(50, events=1, first_event=0.1)] * 3
-    assert verdict(after(*[BROKE] * 5), *streams).health == "up"
+def test_an_open_stream_is_no_evidence_unless_its_task_was_only_accepted_long_ago():
+    accepted, busy = (call(50, **ACCEPTED | {"acknowledged": 50, "events": 2, "progressed": it}) for it in (0, 55))
+    assert verdict(after(*[BROKE] * 5), *[busy] * 3).health == "failing"
+    assert verdict(after(), busy).health == verdict(after(), accepted, now=55).health == "pending"
+    assert verdict(after(), accepted).trouble.reason == "HANGING"
+
+
+@pytest.mark.parametrize(
+    ("fields", "seconds", "wanted"),
+    [
+        ({"events": 2}, 0.5, ""),
+        ({"events": 2}, 5, "5.0 s before its caller left"),
+        ({"polls": 9, "state": ""}, 5, "5.0 s before its caller left"),
+        ({"polls": 9, "outcome": "ok"}, 300, "300.0 s before the gateway stopped waiting"),
+        ({"outcome": "ok"}, 5, ""),
+        ({"events": 9, "progressed": 4}, 8, ""),
+        ({"events": 9, "progressed": 4}, 33, "30.0 s before its caller left"),
+        ({"events": 3, "state": model.COMPLETED}, 30, ""),
+    ],
+)
+def test_a_task_that_made_no_progress_while_its_caller_waited_is_a_failure(fields, seconds, wanted):
+    trouble = trouble_of(call(1, **ACCEPTED | {"outcome": "disconnected"} | fields), seconds)
+    assert (trouble.cause if trouble else "") == (wanted and f"the task made no progress in the {wanted}")
