@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from gateway.admin.console.handler import Console
+from gateway.admin.console.unapplied import Unapplied
 from gateway.admin.listener import Admin
 from gateway.admin.reports import Reports
 from gateway.admin.usage import UsageCounter
@@ -96,6 +97,7 @@ class Gateway:
         self._logs = Logs(config.log)
         self._tracer = _build_tracer(config.tracing.otlp_endpoint) if config.tracing.otlp_endpoint else None
         self.metrics = Metrics()
+        self.unapplied = Unapplied()
         self._reports = Reports(self.metrics, self._logs, self._usage, self._tracer)
 
     @property
@@ -152,7 +154,7 @@ class Gateway:
 
         self._public = Listener(self._front.handle, config.limits, cancel_handlers=False)
         if config.admin:
-            console = Console(lambda: self.core, config.admin.listen, self._usage.recent)
+            console = Console(lambda: self.core, config.admin.listen, self._usage.recent, self.unapplied)
             admin = Listener(Admin(self._leases, self.metrics, console).handle, config.limits)
             self.admin_address = await self._open(admin, "admin.listen", config.admin.listen, None)
             logger.info("probes, metrics and the console are on http://%s", self.admin_address)
@@ -213,7 +215,8 @@ class Gateway:
         self._public.configure(config.limits)
         if self._grpc:
             await self._grpc.use_certificate(config.tls)
-        if fixed := [key for key, read in _FIXED_AT_START.items() if read(config) != read(self._first)]:
+        self.unapplied.need_restart = [key for key, get in _FIXED_AT_START.items() if get(config) != get(self._first)]
+        if fixed := self.unapplied.need_restart:
             logger.warning("these keys change only with a restart: %s", ", ".join(fixed))
         for name in self.core.agents.held_back.keys() - config.held_back.keys():
             logger.error("agent %s is held back: %s", name, self.core.agents.held_back[name])

@@ -81,10 +81,12 @@ class ConfigFile:
         except Exception as error:
             gateway.metrics.reloaded(False)
             expected = isinstance(error, ConfigError)
-            for problem in str(error).splitlines() if expected else [type(error).__name__]:
+            gateway.unapplied.failed = str(error).splitlines() if expected else [type(error).__name__]
+            for problem in gateway.unapplied.failed:
                 logger.error("reload failed, and the last good configuration stays: %s", problem, exc_info=not expected)
         else:
             self._in_force = loaded
+            gateway.unapplied.failed, gateway.unapplied.missing_secrets = [], [*map(str, loaded.stale)]
             _report(loaded)
             gateway.metrics.reloaded(not loaded.problems and not gateway.core.agents.held_back)
             logger.info("reloaded %s", self._path)

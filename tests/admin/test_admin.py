@@ -218,8 +218,11 @@ async def test_the_share_of_0_3_leaves_out_calls_that_did_not_authenticate(run, 
 
     usage = await until(recorded)
     assert (len(usage["days"]), [*map(sum, zip(*usage["days"], strict=True))]) == (30, [2, 2])
-    clients = {it["client"]: (it["v0"], it["v1"], it["agents"]) for it in usage["by_client"]}
-    assert clients == {"old": (2, 1, [["a", 2]]), "moved": (0, 1, [["a", 0]])}
+    assert {it["client"]: (it["v0"], it["v1"]) for it in usage["by_client"]} == {"old": (2, 1), "moved": (0, 1)}
+    uses = {
+        (it["client"], use["agent"], use["dialect"], use["calls"]) for it in usage["by_client"] for use in it["uses"]
+    }
+    assert uses == {("old", "a", "0.3", 2), ("old", "a", "1.0", 1), ("moved", "a", "1.0", 1)}
     timeline = (await ask(http, f"{gateway.admin}/api/overview")).json["timeline"]
     assert [*map(sum, zip(*timeline, strict=True))] == [2, 2]
 

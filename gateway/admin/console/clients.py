@@ -72,19 +72,13 @@ def _write(rows: list[UsageRow], summed: Summed, quotas: dict[str, list[Json]], 
 
 
 def _clients(summed: Summed) -> list[Json]:
-    """`agents` maps each agent that the client called to its calls in 0.3."""
+    """`uses` are the client's lines in `a2a-gateway callers`, the latest first. `v0` counts calls in 0.3 and 0.2."""
     clients: dict[str, Json] = {}
-    for key, used in summed:
-        first = {"client": key.client, "v0": 0, "v1": 0, "last_v0": 0, "last_seen": used.last_seen, "agents": {}}
-        client = clients.setdefault(key.client, first)
-        client["agents"].setdefault(key.agent, 0)
-        if key.dialect == "1.0":
-            client["v1"] += used.calls
-        else:
-            client["v0"] += used.calls
-            client["agents"][key.agent] += used.calls
-            client["last_v0"] = max(client["last_v0"], used.last_seen)
-    return [client | {"agents": sorted(client["agents"].items())} for client in clients.values()]
+    for (name, agent, dialect), used in summed:
+        client = clients.setdefault(name, {"client": name, "v0": 0, "v1": 0, "last_seen": used.last_seen, "uses": []})
+        client["v1" if dialect == "1.0" else "v0"] += used.calls
+        client["uses"].append({"agent": agent, "dialect": dialect, **used._asdict()})
+    return list(clients.values())
 
 
 def _sunsets(summed: Summed, agents: list[Agent]) -> list[Json]:

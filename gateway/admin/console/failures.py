@@ -27,7 +27,9 @@ class Failure(Struct, gc=False, omit_defaults=True):
     fault: str = ""
     remedy: str = ""
     agent: str = ""
+    agent_id: str = ""
     method: str = ""
+    dialect: str = ""
     replica: str = ""
     client: str = ""
     caller: str = ""
@@ -41,6 +43,7 @@ class Failures:
         failure = Failure(now, round(seconds, 3), call.request_id[:MAX_VALUE], *trouble, call.status)
         failure.agent, failure.method, failure.replica = call.agent, call.method, call.replica
         failure.client, failure.caller = call.client[:MAX_VALUE], call.caller[:MAX_VALUE]
+        failure.agent_id, failure.dialect = call.agent_id[:MAX_VALUE], call.dialect if call.binding else ""
         if error := call.error:
             failure.code, failure.fault, failure.remedy = error.code, error.fault, error.remedy
         self._by_reason[trouble.reason].append(failure)

@@ -17,6 +17,7 @@ from aiohttp import web
 from gateway.admin.console import clients, overview, translation
 from gateway.admin.console.guesses import Guesses, TooManyGuesses
 from gateway.admin.console.recent import Recent
+from gateway.admin.console.unapplied import Unapplied
 from gateway.config.values import Address, is_loopback
 from gateway.core.handling import Core
 from gateway.flights import Flights
@@ -61,10 +62,11 @@ class _Refusal(Exception):
 class Console:
     """`core` gives the configuration in force. `listen` is the address in use, which no reload changes."""
 
-    def __init__(self, core: Callable[[], Core], listen: Address, recent: Recent) -> None:
+    def __init__(self, core: Callable[[], Core], listen: Address, recent: Recent, unapplied: Unapplied) -> None:
         self._core = core
         self._local = is_loopback(listen.host)
         self._recent = recent
+        self._unapplied = unapplied
         self._guesses = Guesses("")
         self._started = time.time()
         self._documents: dict[str, bytes] = {}
@@ -120,7 +122,7 @@ class Console:
 
     async def _document(self, path: str, core: Core, open_calls: OpenCalls) -> bytes:
         if path == "/api/overview":
-            return await overview.document(core, self._recent, open_calls(), self._started)
+            return await overview.document(core, self._recent, self._unapplied, open_calls(), self._started)
         if path == "/api/failures":
             return await self._recent.failures.document()
         try:

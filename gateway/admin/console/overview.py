@@ -8,8 +8,11 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 
+from msgspec import to_builtins
+
 from gateway.admin.console.health import Verdict
 from gateway.admin.console.recent import SLOT_SECONDS, SLOTS, Recent, Slot, Tally
+from gateway.admin.console.unapplied import Unapplied
 from gateway.agents.agent import Agent
 from gateway.core.handling import Core
 from gateway.protocol import jsontext
@@ -24,7 +27,9 @@ _AGENTS_PER_TURN = 200
 _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 
 
-async def document(core: Core, recent: Recent, open_calls: Iterable[CallReport], started: float) -> bytes:
+async def document(
+    core: Core, recent: Recent, unapplied: Unapplied, open_calls: Iterable[CallReport], started: float
+) -> bytes:
     """The agents and the last ten minutes, as this process sees them."""
     agents = core.agents.by_name
     # Both are read with no `await` between them, so that the counts and the health cover the same calls.
@@ -43,6 +48,7 @@ async def document(core: Core, recent: Recent, open_calls: Iterable[CallReport],
         "slot_seconds": SLOT_SECONDS,
         "store": {"kind": "Redis" if core.config.redis else "SQLite", "up": core.store.healthy},
         "issuers": core.authenticator.health(),
+        "unapplied": to_builtins(unapplied),
         "held_back": [
             {"name": name, "problem": problem, "serving": name in agents}
             for name, problem in core.agents.held_back.items()
@@ -94,7 +100,7 @@ def _agent(agent: Agent, verdict: Verdict) -> Json:
     health: str = verdict.health
     if not replicas.healthy:
         health = "down"
-    elif health in ("up", "idle") and any(it.condition.rests_until and it.weight for it in replicas.all):
+    elif health in ("up", "pending", "idle") and any(it.condition.rests_until and it.weight for it in replicas.all):
         health = "degraded"
     return {
         "id": agent.name,

@@ -152,7 +152,7 @@ async def test_callers_who_leave_healthy_streams_do_not_count_against_the_agent(
                 assert b"TASK_STATE_WORKING" in await reply.content.readuntil(b"\n\n")
         page = await visit(gateway.admin_url)
         await expect(rows(page, "agents").locator("td")).to_have_text(
-            ["a", "Up", re.compile("1.0"), "5", "0%", "0", "0", "No limit"]
+            ["a", "No outcome yet", re.compile("1.0"), "5", "0%", "0", "0", "No limit"]
         )
 
 
@@ -252,7 +252,7 @@ async def test_a_failed_call_is_found_by_its_request_id_whatever_its_kind(fleet,
         await page.fill("#failures [type=search]", wanted)
         await expect(rows(page, "failures")).to_have_text([re.compile(shown)])
     await page.fill("#failures [type=search]", "request-0")
-    await expect(page.locator("#failures .empty")).to_have_text("No call matches.")
+    await expect(page.locator("#failures .empty")).to_contain_text("No call matches. An older call may have aged out")
 
 
 async def test_on_a_phone_a_touch_reaches_a_clients_agents_and_a_bars_value(fleet, visit):
@@ -262,7 +262,7 @@ async def test_on_a_phone_a_touch_reaches_a_clients_agents_and_a_bars_value(flee
     await client.get_by_text("2 more agents").tap()
     await page.locator("#chart").tap(position={"x": 1, "y": 50})
     await refresh(page)
-    await expect(client.locator(".chips li:visible")).to_have_count(5)
+    await expect(client.locator(".uses li:visible")).to_have_count(5)
     await expect(page.locator("#reading")).to_have_text(re.compile(r"\d+ \w+ UTC: 81% of 551 calls"))
     await page.locator("#clients th").get_by_text("Client").tap()
     await expect(page.locator("#clients .name > bdi").first).to_have_text("billing-sync")

@@ -1,12 +1,12 @@
-// The table of agents, those in trouble first, and the entries that a wrong file holds back.
+// The table of agents, those in trouble first.
 
-import { byId, byName, counted, few, fill, foreign, h, inWords, number, percent, prose, say, sized, tag } from "./elements.js";
+import { byName, counted, few, foreign, h, inWords, number, percent, prose, say, sized, tag } from "./elements.js";
 import { allowance, fullest, gauge } from "./limits.js";
 import { Table } from "./table.js";
 import { ago } from "./times.js";
 
 const TREND_BARS = 20;
-const HEALTH = { idle: "No calls", up: "Up", degraded: "Degraded", failing: "Failing", down: "Down" };
+const HEALTH = { idle: "No calls", up: "Up", pending: "No outcome yet", degraded: "Degraded", failing: "Failing", down: "Down" };
 const ORDER = Object.keys(HEALTH);
 const BINDINGS = { jsonrpc: "JSON-RPC", rest: "REST", grpc: "gRPC" };
 
@@ -55,19 +55,11 @@ const table = new Table("agents", {
   ],
 });
 
-export function showAgents({ agents, held_back: held }) {
+export function showAgents({ agents }) {
   table.show(agents.toSorted((a, b) => byName(a.id, b.id)), "No agent is configured.");
   const counts = ORDER.toReversed().map((health) => [health, agents.filter((it) => it.health === health).length]);
-  const words = counts.filter(([, count]) => count).map(([health, count]) => `${number(count)} ${health === "idle" ? "with no calls" : health}`);
+  const words = counts.filter(([, count]) => count).map(([health, count]) => `${number(count)} ${["idle", "pending"].includes(health) ? "with " : ""}${HEALTH[health].toLowerCase()}`);
   say("agents-count", words.join(", "));
-
-  byId("held").hidden = !held.length;
-  fill(byId("held-rows"), [few("entries", held.map(heldBack), "item")]);
-}
-
-function heldBack({ name, problem, serving }) {
-  const effect = serving ? "is served from its last good entry" : name.includes("/") ? "has changes that are not applied" : "is not served";
-  return h("li", h("strong", foreign(name)), " ", effect, h("p.quiet", ...prose(problem)));
 }
 
 function health(agent) {

@@ -9,6 +9,9 @@ const TIMEOUT_MS = 20_000;
 /** Its message, if it has one, says how long to wait before another try. */
 export class Locked extends Error {}
 
+/** The gateway could not be reached, or was too busy. The same request may succeed later. */
+export class Outage extends Error {}
+
 export const hasToken = () => sessionStorage.getItem(KEY) !== null;
 export const forgetToken = () => sessionStorage.removeItem(KEY);
 
@@ -26,12 +29,12 @@ export async function ask(path, body) {
     reply = await fetch(`api/${path}`, { headers, ...post, signal: AbortSignal.timeout(TIMEOUT_MS) });
     text = await reply.text();
   } catch {
-    throw new Error("The gateway does not answer.");
+    throw new Outage("The gateway does not answer.");
   }
   const type = reply.headers.get("Content-Type") ?? "";
   if (reply.status === 401) throw new Locked();
-  if (type.startsWith("text/plain")) throw new (reply.status === 429 ? Locked : Error)(text.trim().slice(0, 200));
-  if (!reply.ok || !type.startsWith("application/json")) throw new Error(`The gateway does not answer; a proxy gave status ${reply.status}.`);
+  if (type.startsWith("text/plain")) throw new ({ 429: Locked, 503: Outage }[reply.status] ?? Error)(text.trim().slice(0, 200));
+  if (!reply.ok || !type.startsWith("application/json")) throw new Outage(`The gateway does not answer; a proxy gave status ${reply.status}.`);
   if (reply.headers.has(PASS)) localStorage.setItem(PASS_KEY, reply.headers.get(PASS));
   return JSON.parse(text);
 }

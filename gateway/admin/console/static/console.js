@@ -7,11 +7,13 @@ import { showClients } from "./clients.js";
 import { byId, counted, fill, foreign, h, link, number, say } from "./elements.js";
 import { showFailures } from "./failures.js";
 import { clock } from "./times.js";
-import { startTranslator } from "./translator.js";
+import { resumeTranslator, startTranslator } from "./translator.js";
+import { showUnapplied } from "./unapplied.js";
 
 // A feed is stale once its next answer is this late. Waiting for a request to fail would miss one that hangs.
 const GRACE = 3000;
 const TITLE = document.title;
+const LOCK_REASON = "a2a-gateway-lock-reason";
 const feeds = [
   { path: "overview", pause: 2000, cards: ["held", "agents"], show: showOverview },
   { path: "failures", pause: 3000, cards: ["failures"], show: showFailures },
@@ -19,11 +21,14 @@ const feeds = [
   { path: "usage", pause: 6000, cards: ["share", "sunsets", "clients"], show: showUsage, showsErrors: true },
 ];
 const [overview] = feeds;
+let readerMoved = false;
 
 function showOverview(facts) {
   showServices(facts);
   showRecent(facts);
+  showUnapplied(facts);
   showAgents(facts);
+  resumeTranslator();
 }
 
 function showUsage(usage) {
@@ -31,13 +36,16 @@ function showUsage(usage) {
   showClients(usage);
 }
 
-function showServices({ store, issuers, agents, held_back: held }) {
+function showServices({ store, issuers, agents, held_back: held, unapplied }) {
   const service = (state, ...words) => h(`li.state.${state}`, h("span", ...words));
   const down = Object.keys(issuers).filter((name) => !issuers[name]);
   const count = Object.keys(issuers).length;
   const troubled = agents.filter((it) => ["down", "failing"].includes(it.health)).length;
   fill(byId("services"), [
     troubled && service("down", link("#agents", `${counted(troubled, "agent")} in trouble`)),
+    unapplied.failed.length && service("down", link("#held", "Reload failed")),
+    unapplied.missing_secrets.length && service("degraded", link("#held", "Secret missing")),
+    unapplied.need_restart.length && service("degraded", link("#held", "Restart needed")),
     held.length && service("degraded", link("#held", `${number(held.length)} held back`)),
     service(store.up ? "up" : "down", `${store.kind} ${store.up ? "up" : "down"}`),
     ...down.map((name) => service("down", "No keys from ", foreign(name))),
@@ -56,7 +64,15 @@ function markStale() {
   say("trouble", overview.updated ? trouble : overview.problem);
 }
 
-function lock() {
+/** Why the gateway refused a browser that did not just type a token. */
+function whyLocked(locked) {
+  if (locked.message) return locked.message;
+  if (hasToken()) return "The gateway no longer accepts the token that you entered. It has probably been changed.";
+  return overview.updated ? "The gateway's configuration now sets a token." : "";
+}
+
+function lock(reason) {
+  sessionStorage.setItem(LOCK_REASON, reason);
   forgetToken();
   location.reload(); // so that nothing of what was shown stays in the page
 }
@@ -83,22 +99,30 @@ function rest(pause) {
   });
 }
 
+/** The browser looked for the address's card while it was hidden, and each card that fills up moves those below it. */
+function revealLinkedCard() {
+  if (!readerMoved && location.hash) byId(location.hash.slice(1))?.scrollIntoView();
+}
+
 async function follow(feed) {
   if (!feed.updated) await refresh(feed);
+  revealLinkedCard();
   for (;;) {
     await rest(feed.pause);
     await refresh(feed);
   }
 }
 
-async function unlock() {
+async function unlock({ typed }) {
+  const earlier = sessionStorage.getItem(LOCK_REASON);
+  sessionStorage.removeItem(LOCK_REASON);
   try {
     await refresh(overview);
     while (!overview.updated) await rest(overview.pause).then(() => refresh(overview));
   } catch (locked) {
     if (!(locked instanceof Locked)) throw locked;
     say("trouble", "");
-    say("gate-problem", locked.message || (hasToken() ? "That is not the token." : ""));
+    say("gate-problem", typed ? locked.message || "That is not the token." : earlier || whyLocked(locked));
     forgetToken();
     byId("gate").hidden = false;
     return byId("token").focus();
@@ -108,9 +132,10 @@ async function unlock() {
   byId("main").hidden = byId("nav").hidden = false;
   byId("lock").hidden = !hasToken();
   if (asked) byId("main").focus({ preventScroll: true });
+  for (const type of ["wheel", "pointerdown", "keydown"]) addEventListener(type, () => (readerMoved = true), { once: true });
   startTranslator();
   setInterval(markStale, 500);
-  Promise.all(feeds.map(follow)).catch((error) => (error instanceof Locked ? lock() : reportError(error)));
+  Promise.all(feeds.map(follow)).catch((error) => (error instanceof Locked ? lock(whyLocked(error)) : reportError(error)));
 }
 
 byId("gate").addEventListener("submit", (event) => {
@@ -118,7 +143,7 @@ byId("gate").addEventListener("submit", (event) => {
   const trying = hasToken();
   keepToken(byId("token").value);
   byId("token").value = "";
-  if (!trying) unlock();
+  if (!trying) unlock({ typed: true });
 });
-byId("lock").addEventListener("click", lock);
-unlock();
+byId("lock").addEventListener("click", () => lock(""));
+unlock({ typed: false });

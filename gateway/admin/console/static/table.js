@@ -10,6 +10,9 @@ function csvField(value) {
   return /[",;\r\n\t]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
+/** The text that a reader can see in `nodes`, or reach by opening a list in them. */
+const textOf = (nodes) => nodes.filter(Boolean).map((it) => (it instanceof Element ? textOf([...it.childNodes]) : (it.data ?? it))).join("\n");
+
 function download(name, records) {
   const lines = [Object.keys(records[0]), ...records.map(Object.values)].map((it) => `${it.map(csvField).join(",")}\r\n`);
   // Without the byte order mark, Excel does not read the file as UTF-8.
@@ -21,6 +24,7 @@ function download(name, records) {
 export class Table {
   #rows = [];
   #found = [];
+  #texts = new WeakMap();
   #empty = "";
   #page = 0;
   #options;
@@ -29,11 +33,12 @@ export class Table {
 
   /**
    * A column has a `title`, a `cell(row)` that gives its children, and may have a `style`, a `note` and a `sort(row)`.
-   * Numbers sort downward at first. `record(row)` is what is exported, and the filter looks at all of its text.
-   * `keeps(row, choice)` applies the card's radio buttons. Rows that sort alike stay in the order given.
+   * Numbers sort downward at first. `record(row)` is what is exported. The filter looks only at the cells' text.
+   * `choose(rows, choice)` applies the card's radio buttons, which a filter overrides if `searchesAll` is set.
+   * `unmatched()` adds to the note that nothing matches. Rows that sort alike stay in the order given.
    */
   constructor(id, options) {
-    this.#options = { size: 10, keeps: () => true, ...options };
+    this.#options = { size: 10, choose: (rows) => rows, unmatched: () => "", ...options };
     const { columns, noun, hint, sorted } = options;
     this.#sort = { column: columns.find((it) => it.title === sorted), reversed: false };
     const parts = (this.#parts = {
@@ -75,19 +80,19 @@ export class Table {
     this.#draw();
   }
 
+  #matches(row, words) {
+    if (!this.#texts.has(row)) this.#texts.set(row, textOf(this.#options.columns.flatMap((it) => it.cell(row))).toLowerCase());
+    return words.every((word) => this.#texts.get(row).includes(word));
+  }
+
   #draw() {
-    const { columns, noun, size, keeps, record, key } = this.#options;
+    const { columns, noun, size, choose, searchesAll, unmatched, key } = this.#options;
     const { card, filter, save, headings, table, body, note, pager, range, previous, next } = this.#parts;
     const choice = card.querySelector(".choice :checked")?.value;
-    const chosen = this.#rows.filter((row) => keeps(row, choice));
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (row) => {
-      const text = Object.values(record(row)).filter((it) => typeof it === "string").join("\n").toLowerCase();
-      return words.every((word) => text.includes(word));
-    };
-    // A search covers every row, so that a request id is found whatever became of its call.
-    const found = (this.#found = words.length ? this.#rows.filter(matches) : chosen);
-    card.classList.toggle("searching", words.length > 0);
+    const overridden = card.classList.toggle("searching-all", Boolean(searchesAll && words.length));
+    const chosen = overridden ? this.#rows : choose(this.#rows, choice);
+    const found = (this.#found = chosen.filter((row) => !words.length || this.#matches(row, words)));
 
     const { column, reversed } = this.#sort;
     const downward = (found.length > 0 && typeof column.sort(found[0]) === "number") !== reversed;
@@ -99,7 +104,7 @@ export class Table {
     fill(body, shown.map((row) => keyed(key(row), h("tr", ...columns.map((it) => cell(it, row))))));
     table.hidden = !found.length;
     note.hidden = found.length > 0;
-    write(note, words.length && this.#rows.length ? `No ${noun} matches.` : this.#empty);
+    write(note, words.length && (chosen.length || overridden) ? `No ${noun} matches. ${unmatched()}`.trim() : this.#empty);
     pager.hidden = found.length <= size;
     write(range, `${number(page * size + 1)}–${number(page * size + shown.length)} of ${counted(found.length, noun)}`);
     // Not `disabled`, which would drop the keyboard's focus at the last page.

@@ -1,6 +1,6 @@
 // The pane that shows pasted text in the other dialect. The gateway does the translating.
 
-import { ask } from "./api.js";
+import { Outage, ask } from "./api.js";
 import { button, byId, fill, foreign, h, prose, tag } from "./elements.js";
 
 const TYPING_PAUSE = 200;
@@ -33,14 +33,23 @@ const EXAMPLES = {
 const source = byId("source");
 let latest = 0;
 let timer;
+let interrupted = false;
 
 async function translate() {
   const mine = ++latest;
   const path = `translate?from=${byId("from").value}`;
-  const failed = (error) => ({ problem: error.message || "The console is locked." });
+  const failed = (error) => ({ problem: error.message || "The console is locked.", outage: error instanceof Outage });
+  interrupted = false;
   const pasted = source.value;
   const result = pasted.trim() ? await ask(path, pasted).catch(failed) : {};
-  if (mine === latest) show(result, pasted);
+  if (mine !== latest) return;
+  interrupted = Boolean(result.outage);
+  show(result, pasted);
+}
+
+/** Called whenever the gateway has answered, so that the notice of an outage does not outlast it. */
+export function resumeTranslator() {
+  if (interrupted) translate();
 }
 
 /** The lines around a position, with its character marked, and a button that selects it. `column` counts code points. */
@@ -66,10 +75,11 @@ function excerpt(pasted, line, column) {
   return [h("span.excerpt", ...rows), go];
 }
 
-function show({ problem, line, column, what, source: from, target, text, note, lost }, pasted) {
+function show({ problem, outage, line, column, what, source: from, target, text, note, lost }, pasted) {
   const shown = problem ? [h("span.bad", ...prose(problem)), ...(line ? excerpt(pasted, line, column) : [])] : [text ?? ""];
   byId("target").replaceChildren(...shown);
-  const verdict = what ? h("span", "The ", tag(from), ` ${what}, in `, tag(target)) : h("span", problem ? "Cannot be translated" : "In the other dialect");
+  const otherwise = outage ? "Waiting for the gateway" : problem ? "Cannot be translated" : "In the other dialect";
+  const verdict = what ? h("span", "The ", tag(from), ` ${what}, in `, tag(target)) : h("span", otherwise);
   fill(byId("verdict"), [verdict]);
   const losses = lost?.length === 0 ? [h("li.state.up", "Nothing was lost.")] : (lost ?? []).map(loss);
   fill(byId("losses"), [...losses, ...(note ? [h("li.state.idle", note)] : [])]);
