@@ -14,11 +14,11 @@ from gateway.admin.console.unapplied import Unapplied
 from gateway.admin.listener import Admin
 from gateway.admin.reports import Reports
 from gateway.admin.usage import UsageCounter
+from gateway.agents.catalog import SWEEP_PAUSE_SECONDS
 from gateway.agents.directory import Agents
 from gateway.agents.hooks import HookError
 from gateway.agents.limits import Slots
 from gateway.auth.authenticator import Authenticator
-from gateway.auth.principal import ANONYMOUS
 from gateway.bounds.leases import Leases
 from gateway.chores import repeat
 from gateway.config.agent import WILDCARD
@@ -257,10 +257,10 @@ class Gateway:
         async def fetch() -> None:
             for credential in agents.credentials.values():
                 credential.prepare()
-            await read_cards_ahead(
-                (it.discovery, name, None if it.credential.personal else it.cards.viewer(ANONYMOUS.owner, ""))
-                for name, it in agents.by_name.items()
-                if name != WILDCARD
+            named = (it for it in agents.by_name.values() if it.name != WILDCARD)
+            await asyncio.gather(
+                read_cards_ahead((it.discovery, it.name, it.cards.shared_viewer) for it in named),
+                repeat(agents.catalog.sweep_when_requested, SWEEP_PAUSE_SECONDS),
             )
 
         if self._reading_ahead:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from yarl import URL
 
 from gateway.agents.agent import Agent
+from gateway.agents.catalog import Catalog
 from gateway.agents.hooks import HookError, build_hooks
 from gateway.agents.limits import Limits
 from gateway.agents.sunsets import build_sunsets
@@ -78,6 +79,7 @@ class Agents:
                 self.held_back[name] = str(error)
                 self.by_name |= {name: before} if before else {}
 
+        self.catalog = Catalog(self.by_name)
         self._renamed = {it.config.records_as: it for it in self.by_name.values() if it.config.records_as}
         named = [name for name in dict.fromkeys([*config.agents, *self.held_back]) if name != WILDCARD]
         self.default_id = config.default_agent or (named[0] if len(named) == 1 else None)

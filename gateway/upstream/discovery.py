@@ -9,7 +9,7 @@ unknown ids behind `"*"` share one rate limit.
 
 import asyncio
 import contextlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Awaitable, Hashable, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -21,12 +21,14 @@ from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
 from gateway.upstream.card_search import CardSearch, Guarded, Viewer
 from gateway.upstream.endpoints import Endpoint, choose_endpoint, in_other_dialect
+from gateway.upstream.summaries import Summary, summarise
 from gateway.upstream.upstream import Upstream
 
-__all__ = ["CARD_SECONDS", "Discovery", "Guarded", "Viewer", "read_cards_ahead"]
+__all__ = ["CARD_SECONDS", "Discovery", "Guarded", "Viewer", "read_cards_ahead", "run_paced"]
 
 CARD_SECONDS = 60
 _STALE_SECONDS = 540  # how much longer a card is shown while it is fetched again
+_SUMMARY_STALE_SECONDS = 240  # how much longer a card serves searches before it is fetched again
 _RETRY_SECONDS = 1
 _PINNED_WAIT_SECONDS = 2
 _CACHE_BYTES = 16 << 20
@@ -46,6 +48,7 @@ class _Entry:
     outcome: Json | GatewayError
     size: int
     fresh_until: float
+    summary: Summary | None = None  # made when a search first needs it
 
 
 @dataclass(slots=True)
@@ -98,6 +101,25 @@ class Discovery:
         """The name on the card, if one is held that was fetched without credentials."""
         entry = self.cached_cards.get(_key(agent_id, None))
         return "" if entry is None or isinstance(entry.outcome, GatewayError) else str(entry.outcome["name"])
+
+    def summary(self, agent_id: str, viewer: Viewer | None) -> Summary | None:
+        """The summary of the card that is held for `viewer`, however old. It fetches nothing."""
+        entry = self.cached_cards.get(_key(agent_id, viewer))
+        if entry is None or isinstance(entry.outcome, GatewayError):
+            return None
+        entry.summary = entry.summary or summarise(entry.outcome, self.upstream.credential_patterns)
+        return entry.summary
+
+    def summary_due(self, agent_id: str, viewer: Viewer | None) -> bool:
+        entry = self.cached_cards.get(_key(agent_id, viewer))
+        return entry is None or not _is_answer(entry) or monotonic() >= entry.fresh_until + _SUMMARY_STALE_SECONDS
+
+    def guarded(self, agent_id: str) -> bool:
+        """Whether the card is known to need credentials."""
+        if self.upstream.config.card.public is False:
+            return True
+        entry = self.cached_cards.get(_key(agent_id, None))
+        return entry is not None and isinstance(entry.outcome, Guarded)
 
     def cached(self, agent_id: str, viewer: Viewer | None) -> bool:
         """Whether `card` would answer without a request to the upstream."""
@@ -167,16 +189,20 @@ class Discovery:
 
     async def read_ahead(self, agent_id: str, viewer: Viewer | None) -> None:
         """Fetch the card before any call needs it. A failure leaves no trace, as the agent may still be starting."""
-        config = self.upstream.config
-        if config.version in _NEEDS_NO_CARD or agent_id in self.routes:
-            return
+        if self.upstream.config.version not in _NEEDS_NO_CARD and agent_id not in self.routes:
+            await self.read_unasked(agent_id, viewer)
 
-        async def guarded(who: Viewer | None) -> bool:
-            entry = await self._fetches.join(_key(agent_id, who), lambda: self._refresh(agent_id, who, ahead=True))
-            return isinstance(entry.outcome, Guarded)
+    async def read_unasked(self, agent_id: str, viewer: Viewer | None) -> None:
+        """Fetch the card as anyone, or else as `viewer`. A failure is recorded only if an earlier outcome is held."""
 
-        if (config.card.public is False or await guarded(None)) and viewer:
-            await guarded(viewer)
+        async def read(who: Viewer | None) -> None:
+            key = _key(agent_id, who)
+            await self._fetches.join(key, lambda: self._refresh(agent_id, who, ahead=key not in self.cached_cards))
+
+        if self.upstream.config.card.public is not False:
+            await read(None)
+        if viewer and self.guarded(agent_id):
+            await read(viewer)
 
     async def _look_up(self, agent_id: str, viewer: Viewer) -> Endpoint:
         try:
@@ -225,12 +251,16 @@ class Discovery:
 
 
 async def read_cards_ahead(agents: Iterable[tuple[Discovery, str, Viewer | None]]) -> None:
-    """Run `read_ahead` for each agent, a few at a time and at most 320 a second, so that calls go on meanwhile."""
-    waiting = iter(agents)
+    await run_paced(discovery.read_ahead(agent_id, viewer) for discovery, agent_id, viewer in agents)
+
+
+async def run_paced(readings: Iterable[Awaitable[None]]) -> None:
+    """Await them a few at a time and at most 320 a second, so that calls go on meanwhile."""
+    waiting = iter(readings)
 
     async def read() -> None:
-        for discovery, agent_id, viewer in waiting:
-            await discovery.read_ahead(agent_id, viewer)
+        for reading in waiting:
+            await reading
             await asyncio.sleep(_PAUSE_AHEAD_SECONDS)
 
     await asyncio.gather(*(read() for _ in range(_READERS_AHEAD)))

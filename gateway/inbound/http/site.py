@@ -5,12 +5,11 @@ from collections.abc import Awaitable
 
 from aiohttp import web
 
-from gateway.auth.principal import Principal
-from gateway.config.agent import WILDCARD
 from gateway.core.deliveries import deliver
 from gateway.core.handling import Core
 from gateway.core.requests import Reply, Request, Result
 from gateway.inbound.http.addresses import Addresses
+from gateway.inbound.http.agent_list import list_agents
 from gateway.inbound.http.cors import admit_origin
 from gateway.inbound.http.routes import CALL, Kind, Route, Router
 from gateway.protocol import jsontext
@@ -46,9 +45,8 @@ class Site:
                 return await deliver(self.core, request, http.path)
             case Kind.AGENTS:
                 request.report.method = "ListAgents"
-                principal = await self.core.authenticate(request)
-                request.reply_headers["Cache-Control"] = "private"
-                return Result(jsontext.write(self._agents(http, principal)))
+                query = " ".join(http.query.getall("q", ()))
+                return await list_agents(self.core, request, self.addresses.root(http), query)
             case Kind.METADATA if not self.config.auth.anonymous:
                 return Result(jsontext.write(self._metadata(http, route.path)))
         raise plain_refusal(Problem.NOT_FOUND, "There is nothing at this path. Agents are at /agents/{id}.")
@@ -70,15 +68,6 @@ class Site:
 
     def resource_metadata(self, http: web.BaseRequest, route: Route) -> str:
         return "" if self.config.auth.anonymous else self.addresses.metadata(http, route.path)
-
-    def _agents(self, http: web.BaseRequest, principal: Principal) -> Json:
-        listed = []
-        for name, agent in self.core.agents.by_name.items():
-            if agent.policy.admits(principal):
-                # With the slash, a client that resolves the card's path against this URL stays below it.
-                url = self.addresses.base(http, name).replace("%2A", "{id}" if name == WILDCARD else "") + "/"
-                listed.append({"id": name, "url": url, "card": f"{url}.well-known/agent-card.json"})
-        return {"agents": listed}
 
     def _metadata(self, http: web.BaseRequest, path: str) -> Json:
         """RFC 9728."""
