@@ -1,7 +1,7 @@
 """Parts, which differ most between dialects.
 
 0.3 has no field for the media type or name of a text or data part, and its data must be an object. Both travel in the
-part's metadata (`carry`) and are put back on the way to 1.0 (`restore`).
+part's metadata (`carry`) and are put back on the way to 1.0 (`restore`). A 0.3 part that stays in 0.3 needs neither.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,13 @@ WRAPPED = "data_part_compat"  # the official SDKs' own mark
 _CARRIED = ("mediaType", "filename")
 _CONTENTS = ("text", "raw", "url", "data")
 
-_DESCRIPTION = {"filename": text, "mediaType": text}
+
+def _description(value: Any, reading: Reading) -> str | None:
+    """In ProtoJSON an empty string is an absent field, and the Java SDK writes them all."""
+    return text(value, reading) or ("" if reading.keep else None)
+
+
+_DESCRIPTION = {"filename": _description, "mediaType": _description}
 _file = shape(
     {"raw": files.base64, "url": text, **_DESCRIPTION},
     aliases={
@@ -138,13 +144,38 @@ def restoring(decode: Callable[[Any, Reading], Json]) -> Callable[[Any, Reading]
     return restore
 
 
+def keeping(decode: Callable[[Any, Reading], Json]) -> Callable[[Any, Reading], Json]:
+    """A reader of 0.3 JSON-RPC parts, which protects a part that stays in that dialect from `carry`.
+
+    Peers agree on more than the schema allows: A2UI's data is a list. Such a part keeps its `kind`, as the mark.
+    """
+
+    def keep(value: Any, reading: Reading) -> Json:
+        part = decode(value, reading)
+        if reading.keep and (_has_description(part) or _has_bare_data(part)) and (kind := _kind_of(part)) != "file":
+            part["kind"] = kind
+        return part
+
+    return keep
+
+
+def _has_description(part: Json) -> bool:
+    return "mediaType" in part or "filename" in part
+
+
+def _has_bare_data(part: Json) -> bool:
+    return "data" in part and not leaves.is_object(part["data"])
+
+
 def carry(part: Json, lost: list[str]) -> Json:
-    """A copy of a text or data part with only what 0.3 has fields for."""
+    """A copy of a text or data part with only what 0.3 has fields for, unless `keeping` has marked it."""
     part = part.copy()
+    if "kind" in part:
+        return part
     added: Json = {}
-    if "mediaType" in part or "filename" in part:
+    if _has_description(part):
         added[CARRIER] = {name: part.pop(name) for name in _CARRIED if name in part}
-    if "data" in part and not leaves.is_object(part["data"]):
+    if _has_bare_data(part):
         part["data"], added[WRAPPED] = {"value": part["data"]}, True
     if added:
         part["metadata"] = _merged(part.get("metadata", {}), added, lost)
