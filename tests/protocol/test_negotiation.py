@@ -19,8 +19,8 @@ def test_the_url_and_then_the_header_choose_the_dialect(written, pinned, dialect
     ("written", "under_v1", "expected"),
     [
         ("", True, (V0_3_REST, JSON, False, True)),
-        ("1.0", True, (V1_0, A2A_JSON, False, False)),
-        ("0.3", False, (V1_0, A2A_JSON, True, False)),
+        ("1.0", True, (V1_0, A2A_JSON, False, True)),
+        ("0.3", False, (V1_0, A2A_JSON, True, True)),
     ],
 )
 def test_a_rest_path_chooses_the_dialect_and_how_a_subscription_is_refused(written, under_v1, expected):

@@ -64,5 +64,8 @@ class UpstreamBinding(ABC):
     def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request: ...
 
     @abstractmethod
-    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
-        """What a parsed reply or event holds. Raises `AgentError` for the agent's error, else `Unreadable`."""
+    def result(self, reply: Any, status: int, lost: list[str], operation: Operation | None = None) -> Any:
+        """What a parsed reply or event holds. Raises `AgentError` for the agent's error, else `Unreadable`.
+
+        `operation` helps to tell which error it is, where the agent does not say.
+        """

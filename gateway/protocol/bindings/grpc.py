@@ -10,6 +10,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.bindings.binding import Envelope, Request, unparsable
 from gateway.protocol.bindings.details import type_name
 from gateway.protocol.bindings.rest import RestUpstream, http_status, rpc_status
+from gateway.protocol.bindings.unnamed_errors import problem_by_words
 from gateway.protocol.dialects import V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem, plain_refusal
@@ -36,6 +37,8 @@ _CODES_BY_STATUS = {
     "NOT_FOUND": Problem.TASK_NOT_FOUND.code,
     "UNIMPLEMENTED": Problem.UNSUPPORTED_OPERATION.code,
 }
+# The 0.3 SDKs give these as UNIMPLEMENTED, and Go's reads every FAILED_PRECONDITION as "not cancelable".
+_UNSUPPORTED = (Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, Problem.UNSUPPORTED_OPERATION)
 # How gRPC's libraries word UNIMPLEMENTED when no handler ran. Only then may a send be tried in the other dialect.
 _NO_HANDLER = re.compile(r"^$|\b(method|service|404)\b", re.IGNORECASE)
 
@@ -81,7 +84,7 @@ class GrpcEnvelope(Envelope):
     def error(self, error: GatewayError, request_id: str) -> tuple[int, bytes]:
         status = http_status(error, V1_0)
         body = rpc_status(error, status, request_id)
-        if error.problem is Problem.METHOD_NOT_FOUND:
+        if error.problem is Problem.METHOD_NOT_FOUND or (not self.dialect.major and error.problem in _UNSUPPORTED):
             body["status"] = "UNIMPLEMENTED"
         if not self.dialect.major and error.code in _TYPE_NAMES:
             body["message"] = f"{_TYPE_NAMES[error.code]}: {error.message}"
@@ -122,7 +125,7 @@ class GrpcUpstream(RestUpstream):
     def request(self, dialect: Dialect, operation: Operation, params: Json, call_id: str | int) -> Request:
         return Request("POST", PATHS[Method(dialect, operation)], write(params))
 
-    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str], operation: Operation | None = None) -> Any:
         if "error" not in reply:
             return reply
         error = reply["error"]
@@ -133,4 +136,8 @@ class GrpcUpstream(RestUpstream):
         code = _CODES_BY_STATUS.get(error["status"], Problem.AGENT_ERROR.code)
         if error["status"] == "UNIMPLEMENTED" and _NO_HANDLER.search(error["message"]):
             code = Problem.METHOD_NOT_FOUND.code
+        elif error["status"] == "FAILED_PRECONDITION" and operation is Operation.CANCEL:
+            code = Problem.TASK_NOT_CANCELABLE.code
+        elif problem := problem_by_words(error["message"]):
+            code = problem.code
         return super().result({"error": error | {"code": code}}, status, lost)

@@ -100,7 +100,7 @@ class JsonRpcUpstream(UpstreamBinding):
         call = {"jsonrpc": "2.0", "id": call_id, "method": dialect.methods[operation], "params": params}
         return Request("POST", "", write(call))
 
-    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str], operation: Operation | None = None) -> Any:
         if type(reply) is dict:
             error = reply.get("error")
             # Some serialisers leave out a null `result`.

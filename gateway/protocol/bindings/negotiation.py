@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
+from gateway.protocol.bindings.agno import AgnoEnvelope
 from gateway.protocol.bindings.binding import A2A_JSON, JSON, Envelope
 from gateway.protocol.bindings.jsonrpc import JsonRpcEnvelope
 from gateway.protocol.bindings.rest import Match, RestEnvelope
 from gateway.protocol.dialects import DIALECTS, V0_3, V0_3_REST, V1_0, dialect_of
 from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.errors import GatewayError, Problem, plain_refusal
-from gateway.protocol.operations import STREAMS, Operation
+from gateway.protocol.operations import STREAMS
 
 # The envelope to answer in, and what is wrong with the version, if anything.
 Negotiated = tuple[Envelope, GatewayError | None]
@@ -42,13 +43,13 @@ def negotiate_rest(written: str, match: Match, query: Mapping[str, str], labels:
     if asked and asked.major != dialect.major:
         refusal = _refusal(f"This path is of A2A 1.0. The paths of {asked.version} are under /v1/.")
     content_type = A2A_JSON if dialect.major and A2A_JSON in labels.lower() else JSON
-    return RestEnvelope(dialect, match, query, content_type), refusal
+    return (RestEnvelope if dialect.major else AgnoEnvelope)(dialect, match, query, content_type), refusal
 
 
 def refuses_in_a_frame(envelope: Envelope) -> bool:
     """Whether an error goes in an SSE frame instead of a JSON body.
 
-    Some streaming clients read only frames, and the 0.3 SDK loses the code of a JSON error. A 1.0 subscription is the
-    exception, because the conformance kit treats any stream as a successful subscription.
+    The Go and .NET clients read only frames, and take a JSON body for an empty stream that succeeded. Python's 0.3 SDK
+    loses the code of a JSON error.
     """
-    return envelope.operation in STREAMS and not (envelope.dialect.major and envelope.operation is Operation.SUBSCRIBE)
+    return envelope.operation in STREAMS

@@ -8,10 +8,11 @@ from urllib.parse import quote, unquote, urlencode
 from gateway.protocol import jsontext, sse
 from gateway.protocol.bindings.binding import Envelope, Request, UpstreamBinding, unparsable
 from gateway.protocol.bindings.details import ERROR_INFO, agent_error, plain_details, type_name, typed_details
+from gateway.protocol.bindings.unnamed_errors import http_error
 from gateway.protocol.dialects.dialect import Dialect
 from gateway.protocol.dialects.shapes import Unreadable, fold
 from gateway.protocol.dialects.v0_3_rest import CONFIGS, TASKS
-from gateway.protocol.errors import PROTOCOL_PROBLEMS, GatewayError, Problem, plain_refusal
+from gateway.protocol.errors import PROTOCOL_PROBLEMS, AgentError, GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, Buffer, write
 from gateway.protocol.losses import Loss, lose_others
 from gateway.protocol.model import Json
@@ -20,7 +21,7 @@ from gateway.protocol.operations import Operation
 NAME = "rest"
 _CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
 # Callers may use any route of an operation, and upstreams are called on its first. There are two routes to subscribe
-# because the SDKs disagree, and `/card` is 0.3's path.
+# because the SDKs disagree, `/card` is 0.3's path, and the last two are Agno's.
 ROUTES = (
     (Operation.SEND, "POST", "/message:send"),
     (Operation.STREAM, "POST", "/message:stream"),
@@ -35,6 +36,8 @@ ROUTES = (
     (Operation.DELETE_PUSH, "DELETE", _CONFIGS + "/{id}"),
     (Operation.EXTENDED_CARD, "GET", "/extendedAgentCard"),
     (Operation.EXTENDED_CARD, "GET", "/card"),
+    (Operation.GET_TASK, "POST", "/tasks:get"),
+    (Operation.CANCEL, "POST", "/tasks:cancel"),
 )
 # The routes that every 0.3 SDK's server accepts.
 _UPSTREAM_ROUTES_0_3 = {
@@ -55,6 +58,7 @@ _QUERY_FIELDS = {
     ),
     Operation.LIST_PUSH: ("pageSize", "pageToken"),
 }
+_QUERY_ALIASES = {"lastUpdatedAfter": "statusTimestampAfter"}  # the Go SDK uses a draft's name
 _FIELD = re.compile(r"\{(\w+)\}")
 _PATTERNS = [(operation, method, re.compile(_FIELD.sub(r"(?P<\1>[^/]+)", path))) for operation, method, path in ROUTES]
 _UPSTREAM_ROUTES = {operation: (method, path) for operation, method, path in reversed(ROUTES)}
@@ -62,7 +66,11 @@ _UPSTREAM_ROUTES = {operation: (method, path) for operation, method, path in rev
 # For the errors that JSON-RPC sends with HTTP 200 (1.0, 5.4). Any other is 400.
 _STATUSES = {-32001: 404, -32601: 404, -32006: 500, -32603: 500}
 _STATUSES_0_3 = {**_STATUSES, -32002: 409}
-_PRECONDITIONS = frozenset({-32002, -32003, -32004, -32007, -32008, -32009})
+# These outweigh the HTTP status. The gateway's own -32006 has 502, but UNAVAILABLE would invite a retry.
+_STATUS_NAMES_BY_CODE = {
+    **dict.fromkeys((-32002, -32003, -32004, -32007, -32008, -32009), "FAILED_PRECONDITION"),
+    -32006: "INTERNAL",
+}
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -115,14 +123,17 @@ class RestEnvelope(Envelope):
         self._query = {}
         if route.operation in _QUERY_FIELDS:
             known = set(map(fold, _QUERY_FIELDS[route.operation]))
-            self._query = {key: value for key, value in query.items() if value and fold(key) in known}
+            named = ((_QUERY_ALIASES.get(key, key), value) for key, value in query.items())
+            self._query = {key: value for key, value in named if value and fold(key) in known}
 
     def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:
         assert self.operation
         try:
-            params = jsontext.parse(body, nesting, keep_leaves=True) if body else {}
+            params = jsontext.parse(body, nesting, keep_leaves=True) if body else None
         except BadJson as error:
             raise unparsable(error) from None
+        if params is None:  # where a call has no body, the Go SDK sends `null`
+            params = {}
         if type(params) is not dict:
             raise plain_refusal(Problem.INVALID_REQUEST, "The body must be a JSON object.")
         return self.operation, {**self._query, **params, **self._fields}
@@ -152,7 +163,7 @@ def http_status(error: GatewayError, dialect: Dialect) -> int:
 
 def rpc_status(error: GatewayError, status: int, request_id: str) -> Json:
     """An error as 1.0 writes it: a `google.rpc.Status`, with the HTTP status as its code and gRPC's code by name."""
-    name = "FAILED_PRECONDITION" if error.code in _PRECONDITIONS else _STATUS_NAMES[status]
+    name = _STATUS_NAMES_BY_CODE.get(error.code) or _STATUS_NAMES[status]
     details = typed_details(error, request_id, always_info=True)
     return {"code": status, "status": name, "message": error.message, "details": details}
 
@@ -182,11 +193,13 @@ class RestUpstream(UpstreamBinding):
         path = prefix + _FIELD.sub(lambda field: segment(params.pop(field[1])), template)
         return _request(operation, method, path, params)
 
-    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str], operation: Operation | None = None) -> Any:
         error = reply.get("error") if type(reply) is dict else None
         if type(error) is not dict or type(error.get("code")) is not int:
+            if status < 300 and type(error) is str and len(reply) == 1:  # how .NET ends a stream that has failed
+                raise AgentError(Problem.AGENT_ERROR.code, error)
             if status >= 300 or error is not None:
-                raise Unreadable("is not an A2A error")
+                raise http_error(reply, status, operation) or Unreadable("is not an A2A error")
             return reply
         if not error.get("details"):
             error.pop("details", None)
@@ -209,11 +222,11 @@ class RestUpstream03(RestUpstream):
             template = _FIELD.sub(lambda _: segment(next(ids)), template)
         return _request(operation, method, f"/v1{template}", params)
 
-    def result(self, reply: Any, status: int, lost: list[str]) -> Any:
+    def result(self, reply: Any, status: int, lost: list[str], operation: Operation | None = None) -> Any:
         if type(reply) is dict and type(reply.get("message")) is str:
             code = reply.get("code")
             if type(code) is not int or code >= 0:
                 code = _CODES_BY_STATUS_0_3.get(status)
             if code:
                 raise agent_error(code, reply, "data", lost, "type")
-        return super().result(reply, status, lost)
+        return super().result(reply, status, lost, operation)
