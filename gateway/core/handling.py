@@ -11,7 +11,7 @@ from gateway.config.agent import WILDCARD
 from gateway.core import cards
 from gateway.core.admission import admit, limits_of, spend, take_slots
 from gateway.core.conversation import Conversation
-from gateway.core.decoding import decode, open_envelope
+from gateway.core.decoding import BY_TASK_ID, decode, decode_for, open_envelope
 from gateway.core.failures import explain, no_such_agent
 from gateway.core.hooking import Hooked
 from gateway.core.linking import discover, open_link, reply_deadline
@@ -48,8 +48,7 @@ class Core(Services):
             take_slots(self.slots, request, access, operation)
             known = agent.discovery.known_endpoint(access.agent_id)
             endpoint = known or await self._discover(request, access, operation, written)
-            pair = pair_of(request.envelope.dialect, endpoint.dialect)
-            decoded = await decode(request, operation, written, keep_unknown=pair.keeps_unknown_fields)
+            decoded, endpoint = await decode_for(request, operation, written, endpoint)
             agent.policy.authorise_method(principal, operation, decoded.params)
 
             records = self.records(access)
@@ -164,11 +163,13 @@ def _check_sunset(request: Request, access: Access, operation: Operation) -> Non
 
 
 def _use_upstream_ids(decoded: Decoded, grant: Grant) -> int | None:
-    """Write the grant's ids into a send. Returns how much history the caller wants, where the operation has a say."""
+    """Write the grant's ids into the call. Returns how much history the caller wants, where the operation has a say."""
     params, sending = decoded.params, decoded.operation in SENDS
     if sending and grant.names:
         granted = {"contextId": grant.context_id, "messageId": grant.message_id}
         params["message"] |= {name: value for name, value in granted.items() if value}
+    elif grant.names and decoded.operation in BY_TASK_ID:
+        params["contextId"] = grant.context_id
     options = params.get("configuration", {}) if sending else params if decoded.operation is Operation.GET_TASK else {}
     length: int | None = options.get("historyLength")
     return length

@@ -44,6 +44,7 @@ class Endpoint(Struct, frozen=True):
     tenant: str = ""
     capabilities: Json | None = None  # None while the card is not known
     grpc: GrpcPort | None = None  # set for the gRPC binding
+    older: "Endpoint | None" = None  # where a 1.0 agent also takes 0.3 over JSON-RPC
 
     def target_for(self, path: str) -> str:
         if not path:
@@ -75,7 +76,10 @@ def choose_endpoint(upstream: Upstream, agent_id: str, card: Json | None) -> End
                     port = _grpc_port(interface["url"], upstream)
                     return Endpoint(dialect, binding, "", interface.get("tenant", ""), capabilities, port)
                 target = _target(interface["url"], configured, upstream) if config.version == "auto" else configured
-                return _for_agno(Endpoint(dialect, binding, target, interface.get("tenant", ""), capabilities))
+                endpoint = _for_agno(Endpoint(dialect, binding, target, interface.get("tenant", ""), capabilities))
+                if dialect is V1_0 and config.version == "auto" and config.binding in (None, _JSONRPC.name):
+                    return _with_older(endpoint, interfaces, configured, upstream)
+                return endpoint
     if config.version == "auto":
         raise GatewayError(
             Problem.INVALID_AGENT_RESPONSE,
@@ -105,6 +109,19 @@ def version_of(interface: Json) -> str:
     """The version in which to speak to an interface, or "" if there is none."""
     dialect = dialect_toward(interface["protocolVersion"])
     return dialect.version if dialect else ""
+
+
+def _with_older(endpoint: Endpoint, interfaces: list[Json], configured: str, upstream: Upstream) -> Endpoint:
+    """LangGraph's card shows that it takes 0.3 only by having a `url`, with no version, beside its 1.0 interface."""
+    for interface in interfaces:
+        if interface["protocolBinding"].upper() != cards.JSONRPC or version_of(interface) not in ("0.2", "0.3"):
+            continue
+        target, guessed = _target(interface["url"], configured, upstream), "guessed" in interface
+        if guessed and (target, _JSONRPC) != (endpoint.target, endpoint.binding):
+            continue  # such a `url` may be only the agent's home page
+        dialect = V0_2 if version_of(interface) == V0_2.version and not guessed else V0_3
+        return structs.replace(endpoint, older=Endpoint(dialect, _JSONRPC, target, "", endpoint.capabilities))
+    return endpoint
 
 
 def _for_agno(endpoint: Endpoint) -> Endpoint:

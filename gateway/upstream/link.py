@@ -19,7 +19,7 @@ from gateway.credentials.credential import Credential
 from gateway.protocol import jsontext
 from gateway.protocol.bindings import jsonrpc
 from gateway.protocol.bindings.binding import Envelope, Request
-from gateway.protocol.dialects import EXTENSIONS_HEADERS
+from gateway.protocol.dialects import EXTENSIONS_HEADERS, V1_0
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Event, Json
@@ -293,6 +293,9 @@ class Link:
 
     def _encode(self, operation: Operation, params: Json, call_id: str) -> Request:
         endpoint, report = self.endpoint, self.sender.report
+        if self.guessing and operation in SENDS and not self.pair.keeps_unknown_fields:
+            # The send may have kept unknown fields for the first dialect. Reading it again drops them.
+            V1_0.decode_params(operation, params, self._reading)
         encoded = endpoint.dialect.encode_params(operation, params, endpoint.tenant, report.lost)
         return endpoint.binding.request(endpoint.dialect, operation, encoded, call_id)
 
@@ -377,7 +380,7 @@ class Link:
             value = jsontext.parse(shown, self.sender.lease.limits.nesting, mend=True, keep_leaves=True)
             if exchange.call_id and type(value) is dict:
                 call_ids.check(value.get("id"), exchange.call_id)
-            held = endpoint.binding.result(value, exchange.reply.status, self._reading.lost)
+            held = endpoint.binding.result(value, exchange.reply.status, self._reading.lost, operation)
             result = endpoint.dialect.decode_result(operation, held, self._reading)
         except (jsontext.BadJson, Unreadable) as error:
             raise self._not_a2a(str(error), exchange, body) from None

@@ -152,7 +152,8 @@ def keeping(decode: Callable[[Any, Reading], Json]) -> Callable[[Any, Reading], 
 
     def keep(value: Any, reading: Reading) -> Json:
         part = decode(value, reading)
-        if reading.keep and (_has_description(part) or _has_bare_data(part)) and (kind := _kind_of(part)) != "file":
+        may_stay = reading.keep or reading.unknown is not None
+        if may_stay and (_has_description(part) or _has_bare_data(part)) and (kind := _kind_of(part)) != "file":
             part["kind"] = kind
         return part
 

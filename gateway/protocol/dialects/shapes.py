@@ -21,6 +21,8 @@ class Reading(Struct, gc=False):
     strict: bool  # the value is a caller's, so refuse what would otherwise be dropped or filled in
     keep: bool  # keep unknown fields, because the value is written in the dialect that it came in
     lost: list[str]
+    # If this is a list, a caller's unknown fields stay even without `keep`, and their names are added to it.
+    unknown: list[str] | None = None
 
 
 # Returns the model's value, or None for "as if absent".
@@ -154,8 +156,12 @@ def shape(
         """Take out a key that is not a field's own name, and read it as the field that it stands for."""
         folded = fold(key)
         name, loss = names.get(folded), None
-        if not name and folded not in losses and reading.keep and not (reading.strict and folded in _GUARDED):
-            return
+        if not name and folded not in losses and not (reading.strict and folded in _GUARDED):
+            if reading.keep:
+                return
+            if reading.unknown is not None and value[key] is not None:
+                reading.unknown.append(key)
+                return
         if (item := value.pop(key)) is None:
             return
         if not name:

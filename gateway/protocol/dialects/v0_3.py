@@ -106,7 +106,7 @@ class Dialect03(Dialect):
             Operation.LIST_PUSH: task_params(),
             Operation.DELETE_PUSH: _config_params("id", _CONFIG_ID),
         }
-        super().__init__(parts.keeping(parts.restoring(parts.decode_part)), push_params)
+        super().__init__(parts.restoring(parts.keeping(parts.decode_part)), push_params)
 
     def decode_push_config(self, value: Any, reading: Reading) -> Json:
         outer = _task_config(value, reading)
