@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from time import monotonic
 
 from gateway.bounds.leases import Scope
+from gateway.bounds.memory import LARGE_BYTES
 from gateway.core.conversation import Conversation
 from gateway.core.pace import Pace, is_lasting, refuses_caller
 from gateway.protocol.errors import AgentError, GatewayError, Problem
@@ -48,7 +49,9 @@ async def follow(source: "Source", rules: StreamRules, update: Update) -> AsyncG
     memory, changed = source.conversation.request.lease.memory, False
     try:
         while True:
-            shown = await memory.work(rules.take, update) if update else []
+            # `work` checks the size too, but its coroutine would slow every small read.
+            large = memory.held > LARGE_BYTES and bool(update)
+            shown = await memory.work(rules.take, update) if large else rules.take(update)
             del update
             if shown:
                 changed = True

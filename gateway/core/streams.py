@@ -6,6 +6,7 @@ together, and the next read waits for them.
 
 from contextlib import aclosing
 
+from gateway.bounds.memory import LARGE_BYTES
 from gateway.core import sends
 from gateway.core.conversation import Conversation
 from gateway.core.requests import Decoded, Events, Request
@@ -20,6 +21,8 @@ from gateway.upstream.errors import TOO_SLOW
 async def stream(conversation: Conversation, decoded: Decoded) -> Events:
     request, link, source = conversation.request, conversation.link, Source(conversation)
     subscription = decoded.operation is Operation.SUBSCRIBE
+    memory = request.lease.memory
+    ready: list[bytes] = []
     try:
         if subscription:
             first: Update = await source.subscribe(decoded.params)
@@ -41,13 +44,19 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
         async with aclosing(follow(source, rules, first)) as batches:
             del first
             async for events in batches:
-                failure = await _present(conversation, events)
-                if ready := await request.lease.memory.work(_encode, request, events):
-                    yield ready
-                    ready.clear()  # the wait for the next may take hours
-                if failure:
-                    raise failure
+                if memory.held > LARGE_BYTES:
+                    await _add_large(conversation, events, ready)
+                else:
+                    for event in events:
+                        ready.append(_encode(request, await conversation.present(event)))
+                    del event
+                events.clear()
+                yield ready
+                ready.clear()  # the wait for the next may take hours
     except GatewayError as error:
+        source.close()
+        if ready:
+            yield ready  # the events before a failure are still the caller's
         raise conversation.disguise(error) from None
     finally:
         source.close()
@@ -88,17 +97,18 @@ def _drop_request(conversation: Conversation, decoded: Decoded) -> None:
         conversation.request.lease.memory.kept = 0
 
 
-async def _present(conversation: Conversation, events: list[Event]) -> GatewayError | None:
-    """Change `events` to what the caller is to see. A failure is returned, so that the events before it are sent."""
-    for index, event in enumerate(events):
-        try:
-            events[index] = await conversation.present(event)
-        except GatewayError as error:
-            del events[index:]
-            return error.noting()
-    return None
+async def _add_large(conversation: Conversation, events: list[Event], ready: list[bytes]) -> None:
+    """Encode on the thread. All go in one trip, because a trip costs ten times what a small event does."""
+    request, shown, failure = conversation.request, [], None
+    try:
+        for event in events:
+            shown.append(await conversation.present(event))
+    except GatewayError as error:
+        failure = error.noting()
+    ready += await request.lease.memory.work(lambda: [_encode(request, it) for it in shown])
+    if failure:
+        raise failure
 
 
-def _encode(request: Request, events: list[Event]) -> list[bytes]:
-    envelope, lost = request.envelope, request.report.lost
-    return [envelope.result(envelope.dialect.encode_event(it, lost)) for it in events]
+def _encode(request: Request, event: Event) -> bytes:
+    return request.envelope.result(request.envelope.dialect.encode_event(event, request.report.lost))
