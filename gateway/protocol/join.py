@@ -95,11 +95,7 @@ class Seen:
         """The caller gets the Task itself."""
         for artifact in artifacts_of(task):
             self.note_artifact(artifact, False, _Origin.TASK)
-        self._note_rest(task, self.transcript.missing(task))
-
-    def _note_rest(self, task: Json, messages: list[Json]) -> None:
-        for message in messages:
-            self.transcript.note(message, streamed=False)
+        self.transcript.note_task(task)
         self.status, self._metadata = task["status"], _metadata_of(task)
 
     def has_artifacts(self) -> bool:
@@ -119,7 +115,9 @@ class Seen:
         """
         events, before, status = self.advance_artifacts(task, exact=exact), self.status, task["status"]
         new_metadata = "metadata" in task and _metadata_of(task) != self._metadata
-        self._note_rest(task, said := self.transcript.missing(task))
+        self.status, self._metadata = status, _metadata_of(task)
+        for missed in (said := self.transcript.missing(task)):
+            self.transcript.note(missed, streamed=False)
         message = status.get("message")
         events += [_working(task, it) for it in said if it is not message]
         if message is None:

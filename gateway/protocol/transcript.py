@@ -14,10 +14,11 @@ _MAX_TURNS = 8
 
 
 class Transcript:
-    __slots__ = ("_chain", "_count", "_first", "_recent", "_streamed")
+    __slots__ = ("_chain", "_chain_with_copy", "_count", "_first", "_recent", "_streamed")
 
     def __init__(self) -> None:
         self._count = self._chain = self._first = 0  # how many messages, a hash of all in order, and the first's key
+        self._chain_with_copy: int | None = None  # see `note_task`
         self._recent: list[tuple[int, int]] = []
         self._streamed = False  # a message came as an event, so the agent may send others that it does not store
 
@@ -29,13 +30,23 @@ class Transcript:
             self._first = hash(key)
         self._count += 1
         self._chain = hash((self._chain, key))
+        if self._chain_with_copy is not None:
+            self._chain_with_copy = hash((self._chain_with_copy, key))
         self._streamed |= streamed
         self._recent.append(key)
         del self._recent[:-_RECENT_MESSAGES]
 
+    def note_task(self, task: Json) -> None:
+        """The caller gets the Task itself. What looks like a copy in it may be a repeated word, so both are counted."""
+        for message in (missing := self.missing(task)):
+            self.note(message, streamed=False)
+        if missing and _may_be_copied(task):
+            self._chain_with_copy = hash((self._chain, _key_of(missing[-1])))
+
     def begin_turn(self) -> None:
         """Count from here, because the messages so far belong to a turn that the caller has answered."""
         self._count = self._chain = 0
+        self._chain_with_copy = None
 
     def missing(self, task: Json) -> list[Json]:
         """The task's messages that the caller lacks, in order. The status's own message comes last."""
@@ -61,10 +72,12 @@ class Transcript:
     def _position_in(self, messages: list[Json], starts: list[int]) -> int | None:
         """Where the caller's messages end, if a turn begins with exactly those."""
         for start in reversed(starts[-_MAX_TURNS:]) if self._count else ():
-            chain = 0
-            for message in messages[start : start + self._count]:
-                chain = hash((chain, _key_of(message)))
-            if chain == self._chain:
+            chains = [0]
+            for message in messages[start : start + self._count + 1]:
+                chains.append(hash((chains[-1], _key_of(message))))
+            if chains[self._count + 1 :] == [self._chain_with_copy]:
+                return start + self._count + 1
+            if chains[self._count : self._count + 1] == [self._chain]:
                 return start + self._count
         return None
 
@@ -86,13 +99,22 @@ def _messages_of(task: Json) -> tuple[list[Json], list[int]]:
             messages.append(message)
     current = task["status"].get("message")
     if current and current["role"] != model.USER:
-        # The Python SDKs move a message into the history when the next status replaces it. The JavaScript SDK copies it
-        # there at once, but keeps only one message for each id.
-        same_id = [it for it in messages[starts[-1] :] if it["messageId"] == current["messageId"]]
-        if len(same_id) == 1 and same_id[0] is messages[-1] and _key_of(current) == _key_of(messages[-1]):
+        if _may_be_copied(task):
             messages.pop()
         messages.append(current)
     return messages, starts
+
+
+def _may_be_copied(task: Json) -> bool:
+    """Whether the history's last message may be the status's own, and not an earlier one that says the same.
+
+    The Python SDKs move a message into the history when the next status replaces it. The JavaScript SDK copies it there
+    at once, but keeps only one message for each id.
+    """
+    history, current = task.get("history"), task["status"].get("message")
+    if not (history and current) or history[-1]["role"] == model.USER or _key_of(history[-1]) != _key_of(current):
+        return False
+    return sum(it["messageId"] == current["messageId"] for it in history) == 1
 
 
 def _key_of(message: Json) -> tuple[int, int]:

@@ -42,6 +42,24 @@ def test_a_subscriber_keeps_its_position_over_turns():
     assert having([*said[:2], ASKED, said[2]]).missing(task([ASKED, *said[:2], ASKED, *said[2:]])) == said[3:]
 
 
+@pytest.mark.parametrize("text", ["ha ha ha ha", "ha ha ho ho"])
+def test_a_subscriber_whose_task_shows_the_same_word_twice_gets_neither_again(text):
+    said, transcript = pieces(text), Transcript()
+    transcript.note_task(opening := task([ASKED, said[0]], said[1]))
+    assert transcript.missing(opening) == []
+    assert transcript.missing(task([ASKED, *said[:2]], said[2])) == [said[2]]
+    transcript.note(said[2], streamed=False)
+    assert transcript.missing(task([ASKED, *said])) == [said[3]]
+
+
+def test_a_subscriber_of_an_agent_that_copies_each_message_into_the_history_keeps_its_position():
+    said, transcript = pieces("ha ha ha", shared=False), Transcript()
+    transcript.note_task(task([ASKED, said[0]], said[0]))
+    transcript.note(said[1], streamed=True)
+    assert transcript.missing(last := task([ASKED, *said], said[2])) == [said[2]]
+    assert not transcript.may_lack_answer(last | {"status": {"state": model.COMPLETED}})
+
+
 def test_a_new_turn_is_counted_from_its_start():
     transcript = having(pieces("which city"))
     transcript.begin_turn()

@@ -26,7 +26,7 @@ async def test_500_streams_with_random_cuts_never_show_wrong_text(agent, start_g
     async def converse(seed):
         rng = random.Random(seed)
         chat = Chat(http, gateway.url, rng.choice(["0.3", "1.0"]))
-        text = rng.choice([SENTENCE, SENTENCE, "so " + "ha " * 12])
+        text = rng.choice([SENTENCE, SENTENCE, "ha " * 13])
         words = " ".join(word + rng.choice(["", " ~"]) for word in text.split())
         async with room:
             await chat.send(f"{rng.choice(['chunks', 'chunks', 'pieces'])} {words}")
@@ -39,6 +39,24 @@ async def test_500_streams_with_random_cuts_never_show_wrong_text(agent, start_g
         wrong = [it for it in await asyncio.gather(*map(converse, range(STREAMS))) if it]
     assert not wrong, f"{len(wrong)} streams were wrong: {wrong[:5]}"
     assert relay.cuts > STREAMS and relay.sent.count(b'"messageId"') == STREAMS
+
+
+async def test_callers_that_subscribe_again_at_any_moment_get_the_right_text(agent, start_gateway, http):
+    async def converse(seed):
+        rng = random.Random(seed)
+        chat, text = Chat(http, gateway.url, rng.choice(["0.3", "1.0"])), rng.choice([SENTENCE, "ha " * 13])
+        words = " ".join(word + rng.choice(["", " ~"]) for word in text.split())
+        await chat.send(f"{rng.choice(['chunks', 'pieces'])} {words} |")
+        await chat.read(rng.randint(1, 6))
+        await chat.subscribe_again()
+        await chat.read(1)
+        await asyncio.to_thread(agent.release, f"{chat.task_id}-1")
+        await chat.read()
+        assert (chat.printed, chat.state, chat.error) == (text, "completed", None)
+
+    gateway = await start_gateway({"agents": {"a": entry(agent)}})
+    for start in range(0, 200, 20):
+        await asyncio.gather(*map(converse, range(start, start + 20)))
 
 
 @pytest.mark.parametrize("agent", [PYTHON_V10], ids=str, indirect=True)
