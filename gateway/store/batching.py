@@ -40,6 +40,17 @@ class QueuedCall(Struct, gc=False):
     all_or_none: bool = False
 
 
+class QueuedSwap(Struct, gc=False):
+    """The store that runs it sets `found`."""
+
+    answer: asyncio.Future[bytes | None]
+    key: bytes
+    expected: bytes | None
+    value: bytes
+    seconds: int
+    found: bytes = b""
+
+
 class BatchingStore(Store):
     def __init__(self, name: str, *, shares_limits: bool) -> None:
         self.healthy = True
@@ -48,6 +59,7 @@ class BatchingStore(Store):
         self._sharded = False
         self._windows = Windows()
         self._calls: deque[QueuedCall] = deque()
+        self._swaps: list[QueuedSwap] = []
         self._crowded = False  # the last batch had more than one call
         self._tasks: list[asyncio.Task[None]] = []
         self._remembered: set[int] = set()  # hashes, which take a third of the memory that the names would
@@ -57,7 +69,7 @@ class BatchingStore(Store):
         self._outage: StoreDown | None = StoreDown("the store is not open")
 
     @abstractmethod
-    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]: ...
+    async def _admit_batch(self, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap]) -> list[Verdict]: ...
 
     @abstractmethod
     async def _refund(self, taken: list[Limit], day: int) -> None: ...
@@ -86,6 +98,15 @@ class BatchingStore(Store):
             return self._claim_in_steps(owner, references, keep_days, replica)
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
         return self._enqueue(QueuedCall(answer, owner, (), references, keep_days, replica, all_or_none=True))
+
+    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> Awaitable[bytes | None]:
+        answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        if self._outage or len(self._swaps) >= QUEUE_SIZE:
+            answer.set_result(None)
+        else:
+            self._swaps.append(QueuedSwap(answer, key, expected, value, seconds))
+            self._queued.set()
+        return answer
 
     async def _claim_in_steps(
         self, owner: bytes, references: Sequence[Reference], keep_days: int, replica: bytes
@@ -152,19 +173,20 @@ class BatchingStore(Store):
         await self._put_blob(key, value, keep_days)
 
     async def _work(self) -> None:
-        batch = []
+        batch, swaps = [], []
         try:
             while True:
-                if not self._calls:
+                if not self._calls and not self._swaps:
                     self._queued.clear()
                     await self._queued.wait()
                 batch = await self._take_batch()
+                swaps, self._swaps = self._swaps[:BATCH_SIZE], self._swaps[BATCH_SIZE:]
                 try:
-                    await self._answer(batch, await self._admit_batch(batch))
+                    await self._answer(batch, await self._admit_batch(batch, swaps), swaps)
                 except StoreDown as error:
-                    self._abandon(batch, error)
+                    self._abandon(batch, swaps, error)
         finally:
-            self._abandon(batch, _CLOSED)
+            self._abandon(batch, swaps, _CLOSED)
 
     async def _take_batch(self) -> list[QueuedCall]:
         """Under load, wait a few turns of the event loop so that more calls join. A single call never waits."""
@@ -183,7 +205,12 @@ class BatchingStore(Store):
         self._crowded = len(batch) > 1
         return batch
 
-    async def _answer(self, batch: Iterable[QueuedCall], verdicts: Iterable[Verdict]) -> None:
+    async def _answer(
+        self, batch: Iterable[QueuedCall], verdicts: Iterable[Verdict], swaps: Iterable[QueuedSwap]
+    ) -> None:
+        for swap in swaps:
+            if not swap.answer.done():
+                swap.answer.set_result(swap.found)
         unwanted = []
         for call, verdict in zip(batch, verdicts, strict=True):
             if call.answer.done():
@@ -205,10 +232,14 @@ class BatchingStore(Store):
             else:
                 call.answer.set_result(self._windows.spend(call.limits) or Verdict(()))
 
-    def _abandon(self, batch: Iterable[QueuedCall], down: StoreDown) -> None:
+    def _abandon(self, batch: Iterable[QueuedCall], swaps: Iterable[QueuedSwap], down: StoreDown) -> None:
         """Also fails the calls queued behind the batch. Otherwise each later batch would wait for its own timeout."""
         self._answer_locally([*batch, *self._calls], down)
         self._calls.clear()
+        for swap in [*swaps, *self._swaps]:
+            if not swap.answer.done():
+                swap.answer.set_result(None)
+        self._swaps.clear()
 
     def _require_open(self) -> None:
         if self._outage:
@@ -230,4 +261,4 @@ class BatchingStore(Store):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._tasks = []
-        self._abandon((), _CLOSED)
+        self._abandon((), (), _CLOSED)

@@ -1,4 +1,4 @@
-"""What every store does: exact limits, ownership records, sealed blobs and usage counts."""
+"""What every store does: exact limits, ownership records, sends, sealed blobs and usage counts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Mapping, Sequence
@@ -155,6 +155,27 @@ class Store(ABC):
         Shards cannot do that in one step. There all records are read, then the contexts are claimed, and then the rest.
         So a lost race can leave a context claimed without its task, but never a task in another owner's context.
         """
+
+    @abstractmethod
+    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> Awaitable[bytes | None]:
+        """Set `key` to `value` for `seconds`, if it holds what is `expected`. Gives what it held before, in any case.
+
+        Empty bytes stand for no value, so an empty `value` deletes. Any other `expected` matches each value that begins
+        with it, and None matches all. The result is None if the store is down, and the swap may then still take effect.
+
+        Swaps run in the order in which they are made, awaited or not. One that is made just before a call of `admit`
+        or `claim_all` shares that call's round trip.
+        """
+
+    @abstractmethod
+    async def keep_answer(self, owner: bytes, name: bytes, value: bytes, seconds: int) -> None:
+        """Past `formats.ANSWER_BYTES_AN_OWNER`, the owner's oldest answers are deleted."""
+
+    @abstractmethod
+    async def read_answer(self, owner: bytes, name: bytes) -> bytes | None: ...
+
+    @abstractmethod
+    async def delete_answers(self, owner: bytes) -> None: ...
 
     @abstractmethod
     def remember(self, owner: bytes, caller: Caller, keep_days: int) -> None:

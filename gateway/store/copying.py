@@ -25,6 +25,8 @@ class Copy:
             "records": self._records,
             "tasks": self._tasks,
             "blobs": self._blobs,
+            "sends": self._sends,
+            "answers": self._answers,
             "quotas": self._quotas,
             "usage": self._usage,
         }
@@ -70,6 +72,16 @@ class Copy:
         for key, value, last_day in rows:
             seconds = (last_day + 1) * DAY_SECONDS - int(formats.now())
             await self._target.ask(Command(("SET", self._keys.blob(key), value, "NX", "EX", max(seconds, 1))))
+
+    async def _sends(self, rows: _Rows) -> None:
+        now = int(formats.now())
+        live = [(self._keys.send(key), value, expires - now) for key, value, expires, _ in rows if expires > now]
+        await self._target.execute([Command(("SET", key, value, "NX", "EX", seconds)) for key, value, seconds in live])
+
+    async def _answers(self, rows: _Rows) -> None:
+        for owner, name, _, _, expires, _, value in rows:
+            if (seconds := expires - int(formats.now())) > 0 and not await self._target.read_answer(owner, name):
+                await self._target.keep_answer(owner, name, value, seconds)
 
     async def _quotas(self, rows: _Rows) -> None:
         commands = []

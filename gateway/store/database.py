@@ -16,8 +16,8 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gateway.store import formats, quotas
-from gateway.store.batching import QueuedCall
+from gateway.store import formats, quotas, sends
+from gateway.store.batching import QueuedCall, QueuedSwap
 from gateway.store.contract import OTHER_CLIENTS, Limit, Record, StoreDown, Usage, UsageKey, UsageRow, Verdict
 from gateway.store.formats import Position
 from gateway.store.tables import FORMAT, KEYS, LIST_TASKS, MIGRATIONS
@@ -116,9 +116,11 @@ class Database:
         with self.transaction():
             self.sql.execute("UPDATE stamps SET latest = latest + 1")
 
-    def admit(self, batch: Sequence[QueuedCall], windows: Windows) -> list[Verdict]:
+    def admit(self, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap], windows: Windows) -> list[Verdict]:
         today = formats.today()
         with self.transaction():
+            if swaps:
+                sends.swap(self, swaps)
             refusals = self._spend(batch, windows, today)
             admitted = [call for call, refusal in zip(batch, refusals, strict=True) if not refusal]
             records = iter(self._use_records(admitted, today))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 from gateway.chores import repeat
-from gateway.store import formats, quotas, upkeep
-from gateway.store.batching import BatchingStore, QueuedCall
+from gateway.store import formats, quotas, sends, upkeep
+from gateway.store.batching import BatchingStore, QueuedCall, QueuedSwap
 from gateway.store.contract import (
     Limit,
     Record,
@@ -58,7 +58,7 @@ class EmbeddedStore(BatchingStore):
         self._thread.shutdown(wait=False)
 
     async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        """QueuedCall `work(database, *arguments)` on the thread."""
+        """Call `work(database, *arguments)` on the thread."""
         self._require_open()
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
@@ -68,8 +68,8 @@ class EmbeddedStore(BatchingStore):
             self._note_failure(down)
             raise down from error
 
-    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]:
-        return await self._run(Database.admit, batch, self._windows)
+    async def _admit_batch(self, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap]) -> list[Verdict]:
+        return await self._run(Database.admit, batch, swaps, self._windows)
 
     async def _watch(self) -> None:
         await asyncio.sleep(_TICK_SECONDS)
@@ -117,6 +117,15 @@ class EmbeddedStore(BatchingStore):
 
     async def delete_blob(self, key: bytes) -> None:
         await self._run(Database.delete_blob, key)
+
+    async def keep_answer(self, owner: bytes, name: bytes, value: bytes, seconds: int) -> None:
+        await self._run(sends.keep_answer, owner, name, value, seconds)
+
+    async def read_answer(self, owner: bytes, name: bytes) -> bytes | None:
+        return await self._run(sends.read_answer, owner, name)
+
+    async def delete_answers(self, owner: bytes) -> None:
+        await self._run(sends.delete_answers, owner)
 
     async def add_usage(self, batch: Mapping[UsageKey, Usage]) -> None:
         await self._run(Database.add_usage, dict(batch))

@@ -22,6 +22,7 @@ NO_CONTEXT: Final = bytes(8)
 USAGE_DAYS: Final = 30
 USAGE_KEYS_A_DAY: Final = 1000
 NAME_CHARACTERS: Final = 128
+ANSWER_BYTES_AN_OWNER: Final = 64 << 20
 # How the notes that the store itself writes begin.
 BLOB_NOTE: Final = "blob:"
 CALLER_NOTE: Final = "caller:"
@@ -77,6 +78,11 @@ def list_digest(owner: bytes, listing: str) -> bytes:
 def context_digest(context: str) -> bytes:
     """Short, because it only tells apart the contexts within one owner's list."""
     return blake2s(encode_text(context)).digest()[:8] if context else NO_CONTEXT
+
+
+def answer_size(value: bytes) -> int:
+    """What a kept answer counts for. Even the smallest takes a key and an index entry."""
+    return max(len(value), 1024)
 
 
 def blob_reference(key: bytes, *, claim: bool) -> Reference:

@@ -1,6 +1,7 @@
 """SQLite's tables, as the statements that migrate each format to the next. Released statements never change.
 
-Format 2 only adds, and its statements can run twice. So a file whose `user_version` is set back to 1 opens in both.
+Formats 2 and 3 only add, and their statements can run twice. So a file whose `user_version` is set back opens in the
+older release, and then again in this one.
 """
 
 from typing import Final
@@ -40,7 +41,16 @@ _FORMAT_2: Final = (
         UPDATE totals SET tasks = tasks - 1 WHERE list = old.list AND last_day = old.last_day;
         END""",
 )
-MIGRATIONS: Final = (_FORMAT_1, _FORMAT_2)
+_FORMAT_3: Final = (
+    """CREATE TABLE IF NOT EXISTS sends (
+        key BLOB PRIMARY KEY, value BLOB NOT NULL, expires INTEGER NOT NULL,
+        last_day INTEGER NOT NULL) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS answers (
+        owner BLOB, name BLOB, start INTEGER NOT NULL, total INTEGER NOT NULL, expires INTEGER NOT NULL,
+        last_day INTEGER NOT NULL, value BLOB NOT NULL, PRIMARY KEY (owner, name))""",
+    "CREATE INDEX IF NOT EXISTS answers_by_age ON answers (owner, start)",
+)
+MIGRATIONS: Final = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT: Final = len(MIGRATIONS)
 KEYS: Final = {
     "records": "digest",
@@ -48,6 +58,8 @@ KEYS: Final = {
     "tasks": "list, stamp",
     "totals": "list, last_day",
     "blobs": "key",
+    "sends": "key",
+    "answers": "owner, name",
     "quotas": "agent, subject, period, last_day",
     "usage": "day, client, agent, dialect",
 }

@@ -54,9 +54,9 @@ async def test_without_a_folder_records_are_kept_in_memory(opened):
 
 async def test_a_newer_format_is_refused_and_left_alone(opened, tmp_path):
     with connect(tmp_path) as sql:
-        sql.execute("PRAGMA user_version = 3")
+        sql.execute("PRAGMA user_version = 4")
     before = (tmp_path / "gateway.sqlite3").read_bytes()
-    with pytest.raises(StoreDown, match="has format 3 and this release reads up to 2"):
+    with pytest.raises(StoreDown, match="has format 4 and this release reads up to 3"):
         await opened(tmp_path)
     assert (tmp_path / "gateway.sqlite3").read_bytes() == before
 

@@ -158,7 +158,7 @@ async def test_what_format_2_adds_to_sqlite(opened, tmp_path):
     await write_format_2(await opened(tmp_path))
     agent = bytes.fromhex("8ce1b97375328120d8ee1c97")
     with contextlib.closing(sqlite3.connect(tmp_path / "gateway.sqlite3")) as sql:
-        assert sql.execute("PRAGMA user_version").fetchone() == (2,)
+        assert sql.execute("PRAGMA user_version").fetchone() == (3,)
         assert list(sql.execute("SELECT * FROM quotas")) == [
             (agent, b"", "month", 47512, 1),
             (agent, OWNER, "day", 47482, 1),

@@ -132,6 +132,7 @@ async def forget(deployment: Deployment, caller: Identity, agent_ids: Sequence[s
     store, owner = deployment.store, caller.owner
     held = await _holdings(deployment, owner, agent_ids)
     await format_1.mark_forgotten(store, owner)
+    await store.delete_answers(owner)
     webhooks = 0
     for key in held.blobs:
         webhooks += await store.get_blob(key) is not None

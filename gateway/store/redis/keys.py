@@ -50,5 +50,12 @@ class Keys:
     def blob(self, key: bytes) -> bytes:
         return b"%bb:%b" % (self._stem, hexlify(key))
 
+    def send(self, key: bytes) -> bytes:
+        return b"%bs:%b" % (self._stem, hexlify(key))
+
+    def answer(self, owner: bytes, name: bytes) -> bytes:
+        """With an empty name, this is the index of the owner's answers."""
+        return b"%ba:%b:%b" % (self._stem, hexlify(owner), hexlify(name))
+
     def usage(self, day: int) -> bytes:
         return b"%bu:%d" % (self._stem, day)

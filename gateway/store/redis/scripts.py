@@ -40,7 +40,7 @@ def _join(*names: str) -> Script:
     return Script("".join((folder / f"{name}.lua").read_text("utf-8") for name in names))
 
 
-ADMIT: Final = _join("clock", "windows", "records", "lists", "receipts", "admit")
+ADMIT: Final = _join("clock", "windows", "records", "lists", "receipts", "swaps", "admit")
 LIST: Final = _join("clock", "lists", "list")
 PAGE: Final = _join("clock", "lists", "page")
 SPENT: Final = _join("clock", "windows", "spent")
@@ -50,6 +50,7 @@ UNLIST: Final = _join("clock", "lists", "unlist")
 REASSIGN: Final = _join("clock", "records", "reassign")
 IMPORT: Final = _join("clock", "records", "import")
 AT_LEAST: Final = _join("at_least")
+INDEX_ANSWER: Final = _join("index_answer")
 USAGE: Final = _join("usage")
 # The key never exists, so this changes nothing, yet a server that would refuse a script or a write refuses it.
 PROBE: Final = Script("return redis.call('SET', KEYS[1], '', 'XX')")

@@ -1,7 +1,7 @@
 """Turns calls into the steps that `lua/admit.lua` runs, and its replies into verdicts.
 
-A step spends from a call's limits or uses one record. One server runs a batch's steps in a single script call. Shards
-take three rounds, with a script call for each slot: limits, then records, then task lists.
+A step spends from a call's limits, uses one record, or makes a swap. One server runs a batch's steps in a single script
+call. Shards take three rounds, with a script call for each slot: limits, then records and swaps, then task lists.
 """
 
 import struct
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from gateway.store import formats, quotas
-from gateway.store.batching import QueuedCall
+from gateway.store.batching import QueuedCall, QueuedSwap
 from gateway.store.contract import Record, Reference, Verdict
 from gateway.store.formats import context_digest, decode_text, encode_text, record_digest
 from gateway.store.redis import lists
@@ -21,11 +21,12 @@ from gateway.store.redis.scripts import ADMIT, Command, Execute
 # The script's keys, and the packed arguments.
 _Step = tuple[list[bytes], bytes]
 
-_LIMITS, _RECORD, _NAME, _LISTED_TASK, _ALL_OR_NONE = range(5)
+_LIMITS, _RECORD, _NAME, _LISTED_TASK, _ALL_OR_NONE, _SWAP = range(6)
 _PACK_LIMITS: Final = struct.Struct(">BBH").pack
 _PACK_ALL_OR_NONE: Final = struct.Struct(">BH").pack
 _PACK_BOUND: Final = struct.Struct(">dd").pack
 _PACK_RECORD: Final = struct.Struct(">B12s8sH??5pI").pack
+_PACK_SWAP: Final = struct.Struct(">B?III").pack
 _UNPACK_REFUSAL: Final = struct.Struct(">BQ").unpack
 _LENGTHS_WITH_REPLICA: Final = (14, 21)
 
@@ -74,6 +75,12 @@ def _use(names: Keys, call: QueuedCall, reference: Reference, *, listing: bool) 
     return keys, packed + text
 
 
+def _swap(names: Keys, swap: QueuedSwap) -> _Step:
+    expected = swap.expected or b""
+    packed = _PACK_SWAP(_SWAP, swap.expected is None, swap.seconds, len(expected), len(swap.value))
+    return [names.send(swap.key)], packed + expected + swap.value
+
+
 def _command(steps: Sequence[_Step]) -> Command:
     return ADMIT.command([key for keys, _ in steps for key in keys], b"".join([packed for _, packed in steps]))
 
@@ -86,9 +93,9 @@ def _verdict(refusal: bytes, replies: Sequence[Any], day: int) -> Verdict:
 
 
 async def admit_at_once(
-    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall]
+    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap]
 ) -> list[Verdict]:
-    steps, day = [], formats.today()
+    steps, day = [_swap(names, it) for it in swaps], formats.today()
     for call in batch:
         if call.limits:
             steps.append(_spend(names, receipts, call, day, len(call.references)))
@@ -97,13 +104,15 @@ async def admit_at_once(
         for reference in call.references:
             steps.append(_use(names, call, reference, listing=True))
     replies = iter((await execute([_command(steps)]))[0])
+    for swap in swaps:
+        swap.found = next(replies)
     return [
         _verdict(next(replies) if call.limits else b"", [next(replies) for _ in call.references], day) for call in batch
     ]
 
 
 async def admit_by_slot(
-    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall]
+    names: Keys, receipts: Receipts, execute: Execute, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap]
 ) -> list[Verdict]:
     """Listing is idempotent and follows every use of a task, so a retry completes a claim that failed half-way."""
     day = formats.today()
@@ -111,7 +120,10 @@ async def admit_by_slot(
     judged = iter(await _run_by_slot(execute, spends))
     calls = [(call, next(judged) if call.limits else b"") for call in batch]
     uses = [(call, reference) for call, refusal in calls if not refusal for reference in call.references]
-    values = await _run_by_slot(execute, [_use(names, call, reference, listing=False) for call, reference in uses])
+    steps = [_use(names, call, reference, listing=False) for call, reference in uses]
+    values = await _run_by_slot(execute, steps + [_swap(names, it) for it in swaps])
+    for swap in reversed(swaps):
+        swap.found = values.pop()
     entries = defaultdict(list)
     for (call, reference), value in zip(uses, values, strict=True):
         if reference.kind == "task" and reference.listing and value.startswith(call.owner) and stamp_of(value):

@@ -21,7 +21,7 @@ from gateway.store.contract import (
 )
 from gateway.store.formats import DAY_SECONDS
 from gateway.store.redis import lists, steps
-from gateway.store.redis.scripts import REASSIGN, SPENT, UNLIST, USAGE, Command
+from gateway.store.redis.scripts import INDEX_ANSWER, REASSIGN, SPENT, UNLIST, USAGE, Command
 from gateway.store.redis.worker import RedisWorker
 
 USAGE_VALUE: Final = struct.Struct(">QQd")
@@ -70,6 +70,23 @@ class RedisStore(RedisWorker):
 
     async def delete_blob(self, key: bytes) -> None:
         await self.ask(Command(("DEL", self.keys.blob(key))))
+
+    async def keep_answer(self, owner: bytes, name: bytes, value: bytes, seconds: int) -> None:
+        """The index is written first, so that there is never an answer that `delete_answers` cannot find."""
+        sizes = formats.answer_size(value), formats.ANSWER_BYTES_AN_OWNER
+        dropped = await self.ask(INDEX_ANSWER.command([self.keys.answer(owner, b"")], name, *sizes, seconds))
+        write = Command(("SET", self.keys.answer(owner, name), value, "EX", seconds))
+        await self.execute([write, *(Command(("DEL", self.keys.answer(owner, it))) for it in dropped)])
+
+    async def read_answer(self, owner: bytes, name: bytes) -> bytes | None:
+        value: bytes | None = await self.ask(Command(("GET", self.keys.answer(owner, name))))
+        return value
+
+    async def delete_answers(self, owner: bytes) -> None:
+        index = self.keys.answer(owner, b"")
+        names = await self.ask(Command(("ZRANGE", index, 0, -1)))
+        await self.execute([Command(("DEL", self.keys.answer(owner, it))) for it in names if it])
+        await self.ask(Command(("DEL", index)))
 
     async def add_usage(self, batch: Mapping[UsageKey, Usage]) -> None:
         today, rows = formats.today(), list(batch.items())

@@ -15,7 +15,7 @@ from redis.asyncio.sentinel import MasterNotFoundError
 from gateway.chores import repeat
 from gateway.config.redis import Redis
 from gateway.config.schema import Config
-from gateway.store.batching import BATCH_SIZE, BatchingStore, QueuedCall
+from gateway.store.batching import BATCH_SIZE, BatchingStore, QueuedCall, QueuedSwap
 from gateway.store.contract import Limit, StoreDown, Verdict
 from gateway.store.redis.clients import Client, build_client
 from gateway.store.redis.keys import Keys
@@ -67,14 +67,14 @@ class RedisWorker(BatchingStore):
             await self._stop()
             await self._client.close()
 
-    async def _admit_batch(self, batch: Sequence[QueuedCall]) -> list[Verdict]:
+    async def _admit_batch(self, batch: Sequence[QueuedCall], swaps: Sequence[QueuedSwap]) -> list[Verdict]:
         admit = admit_by_slot if self._sharded else admit_at_once
         self._batches += 1
         receipts = Receipts(self.keys, self._process, self._batches)
         try:
             if self._cancellations:
                 await self._in_time(self._cancel_failed_batch())
-            return await self._in_time(admit(self.keys, receipts, self._client.execute, batch))
+            return await self._in_time(admit(self.keys, receipts, self._client.execute, batch, swaps))
         except StoreDown as error:
             self._outage = error
             self._cancellations = [*self._cancellations, *receipts.cancellations()]

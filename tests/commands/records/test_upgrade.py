@@ -95,7 +95,7 @@ async def test_its_file_is_not_changed_by_check_and_can_be_taken_back(scene_with
     tasks = {(await scene.send("ann"))["id"]}
     assert "is upgraded at the next start" in await scene.run("- check", None)
     assert pragma("user_version") == (1,)
-    for options, version in [({}, 2), (earlier, 1), ({}, 2)]:
+    for options, version in [({}, 3), (earlier, 1), ({}, 3)]:
         scene.gateway.kill()
         pragma("user_version = 1")
         await scene.start(start_gateway, **options)

@@ -1,6 +1,6 @@
 -- Runs the steps that steps.py packed into ARGV[1], taking their keys from KEYS in order.
 -- Each step has one reply, except ALL_OR_NONE, which has none.
-local LIMITS, NAME, LISTED_TASK, ALL_OR_NONE = 0, 2, 3, 4
+local LIMITS, NAME, LISTED_TASK, ALL_OR_NONE, SWAP = 0, 2, 3, 4, 5
 local steps, at, keys_taken = ARGV[1], 1, 0
 -- How many of the next record steps do nothing, and how many only read.
 local skip, read_only = 0, 0
@@ -82,10 +82,19 @@ local function record_step(kind)
   return value
 end
 
+local function swap_step()
+  local always, seconds, expected_bytes, value_bytes, start = unpack_from('>xBI4I4I4', steps, at)
+  local middle = start + expected_bytes
+  at = middle + value_bytes
+  return swap(next_key(), always == 1, sub(steps, start, middle - 1), sub(steps, middle, at - 1), seconds)
+end
+
 while at <= #steps do
   local kind = string.byte(steps, at)
   if kind == ALL_OR_NONE then
     all_or_none_step()
+  elseif kind == SWAP then
+    replies[#replies + 1] = swap_step()
   else
     replies[#replies + 1] = kind == LIMITS and limits_step() or record_step(kind)
   end

@@ -1,0 +1,10 @@
+-- What contract.py says of `Store.swap`.
+local function swap(key, always, expected, value, seconds)
+  local found = call('GET', key) or ''
+  local matches = found == expected or (expected ~= '' and sub(found, 1, #expected) == expected)
+  if always or matches then
+    if value ~= '' then call('SET', key, value, 'EX', seconds) elseif found ~= '' then call('DEL', key) end
+  end
+  return found
+end
+
