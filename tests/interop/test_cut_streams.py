@@ -63,6 +63,14 @@ async def test_a_cut_is_an_error_if_the_agent_does_not_store_its_chunks(agent, r
     assert "Text may be missing" in chat.error["message"] and chat.task_id in chat.error["message"]
 
 
+@both_callers
+@pytest.mark.parametrize("kind", [PYTHON_V03], ids=str)
+async def test_an_answer_that_follows_the_last_status_arrives(chat):
+    await chat.send("late")
+    await chat.read()
+    assert (chat.printed, chat.state, chat.error) == ("the answer", "completed", None)
+
+
 @both_sdks
 @both_callers
 @pytest.mark.parametrize("how", ["pieces", "chunks"])

@@ -6,7 +6,7 @@ import httpx
 from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import BasePushNotificationSender, InMemoryPushNotificationConfigStore, InMemoryTaskStore
-from a2a.types import AgentCard, DataPart, FilePart, FileWithBytes, FileWithUri, Part, TextPart
+from a2a.types import AgentCard, DataPart, FilePart, FileWithBytes, FileWithUri, Part, TaskStatusUpdateEvent, TextPart
 from a2a.utils import new_agent_text_message, new_task
 from behaviour import CARD, EXTENDED_SKILLS, Errands
 
@@ -27,6 +27,14 @@ class Agent(Errands):
 
     async def ask(self, updater, question):
         await updater.requires_input(question, final=True)
+
+    async def answer_late(self, updater):
+        """Only this SDK streams what follows `completed`, and only if that status is not `final`."""
+        ids = {"task_id": updater.task_id, "context_id": updater.context_id}
+        await updater.event_queue.enqueue_event(
+            TaskStatusUpdateEvent(**ids, status={"state": "completed"}, final=False)
+        )
+        await updater.add_artifact([self.text("the answer")], "answer")
 
     def dump(self, message):
         return message.model_dump(mode="json", exclude_none=True)

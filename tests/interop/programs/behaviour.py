@@ -58,6 +58,8 @@ class Errands(AgentExecutor):
             await updater.complete()
         elif word == "steps":
             await self._steps(updater)
+        elif word == "late":
+            await self.answer_late(updater)
         elif word in ("chunks", "appends", "pieces"):
             await self._recite(word, said.split()[1:], updater)
         else:
