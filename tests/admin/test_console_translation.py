@@ -48,7 +48,23 @@ def test_a_stream_follows_the_stream_rules(source, target):
     events = source.events(1, "hi")
     assert frames(pasted(stream(events))["text"]) == [*map(reply, target.events(1, "hi"))]
     assert "ended before the task did" in frames(pasted(stream(events[:2]))["text"])[-1]["error"]["message"]
-    assert "ends at event 3" in pasted(stream(events * 2))["note"]
+    assert "not in the pasted text" in pasted(stream(events[:2]))["note"]
+
+
+@DIRECTIONS
+def test_events_that_the_caller_would_not_get_are_lost(source, target):
+    first, _, last = map(reply, source.events(1, "hi"))
+    error = {"jsonrpc": "2.0", "id": 7, "error": {"code": -32603, "message": "crash"}}
+    for values, wanted in [
+        ([first, error], {}),
+        ([first, error, last, {}], {"after_error": ["event 3", "event 4"]}),
+        ([first, last, last], {"after_end": ["event 3"]}),
+        ([first, last, error, last], {"after_end": ["event 3", "event 4"]}),
+        ([first, last, {"a": 1}], {"after_end": ["event 3"]}),
+    ]:
+        result = pasted("\n".join(map(json.dumps, values)).encode())
+        assert ({it["name"]: it["fields"] for it in result["lost"]}, result["note"]) == (wanted, "")
+        assert ("error" in frames(result["text"])[-1]) == (values[1] is error)
 
 
 def test_errors_and_webhooks_are_translated():

@@ -30,6 +30,15 @@ _RESULTS = {
     "pushNotificationConfig": Operation.GET_PUSH,
     "url": Operation.GET_PUSH,
 }
+# Why whole events of a stream do not reach the caller.
+_DROPPED = {
+    "after_error": "An agent's error ends its stream, so later events are not sent",
+    "after_end": "After the final status, only new artifacts or a missing answer are sent",
+}
+_ADDED_ERROR = (
+    "The last event is not in the pasted text. The stream stops before its task has an outcome, so the gateway would "
+    "ask the agent for the task, and would end with an error like this one if it could not get it."
+)
 _UPSTREAM = JsonRpcUpstream()
 
 
@@ -45,18 +54,25 @@ def translate(text: bytes, source: Dialect | None) -> Json:
     if not values or any(type(value) is not dict for value in values):
         raise Untranslatable("Paste a JSON object, or the `data:` lines of a stream.")
     dialect, lost = source or _dialect_of(values[0]), Trace(values)
-    translated = _Translator(dialect, lost).run(values)
+    translator = _Translator(dialect, lost)
+    translated = translator.run(values)
     if streamed:
         written = b"".join(map(sse.frame, translated.bodies)).rstrip()
     else:
         written = msgspec.json.format(translated.bodies[0], indent=2)
+    dropped = [
+        {"name": name, "count": len(numbers), "explanation": _DROPPED[name], "fields": [f"event {n}" for n in numbers]}
+        for name, numbers in translator.dropped.items()
+        if numbers
+    ]
     return {
         "what": translated.what,
         "source": dialect.version,
         "target": _other(dialect).version,
         "text": written.decode(),
         "note": translated.note,
-        "lost": [
+        "lost": dropped
+        + [
             {
                 "name": name,
                 "count": count,
@@ -94,6 +110,7 @@ def _is_from_user(message: Any) -> bool:
 class _Translator:
     def __init__(self, source: Dialect, lost: Trace) -> None:
         self.lost = lost
+        self.dropped: dict[str, list[int]] = {name: [] for name in _DROPPED}  # events, counted from 1
         self._source, self._target = source, _other(source)
         self._callers, self._agents = Reading(True, False, self.lost), Reading(False, False, self.lost)
         self._rules = StreamRules(self._target, source, subscription=False, continued=False, lost=self.lost)
@@ -103,9 +120,7 @@ class _Translator:
         try:
             return self._stream(values) if len(values) > 1 else self._one(values[0])
         except Unreadable as error:
-            in_field = error.path and not error.path[0].startswith("[")  # as opposed to an index in a list
-            root = error.path.pop(0) if in_field else "The text"
-            raise Untranslatable(f"{error.describe(root)}.") from None
+            raise Untranslatable(f"{_describe(error, 'The text')}.") from None
         except GatewayError as error:
             raise Untranslatable(error.message) from None
 
@@ -172,24 +187,45 @@ class _Translator:
         return event
 
     def _stream(self, values: list[Json]) -> _Translated:
-        rules, wrapped, ids = self._rules, _is_reply(values[0]), ("", "")
-        events, failure, note = [], [], ""
+        events: list[model.Event] = []
+        failure, note = [], ""
         try:
-            for count, value in enumerate(values, 1):
-                event = self._source.decode_event(self._result(value) if _is_reply(value) else value, self._agents)
-                named = model.fill_ids(event, *ids)
-                ids = named[0] or ids[0], named[1] or ids[1]
-                had_ended = rules.phase in (Phase.ENDING, Phase.BEHIND)
-                events += (shown := rules.take([event]))
-                if had_ended and not shown:
-                    note = note or f"The stream ends at event {count - 1}; the rest is not sent."
-            events += rules.take(Closed())
-            if rules.phase is not Phase.DONE:
+            self._take_events(values, events)
+            events += self._rules.take(Closed())
+            if self._rules.phase is not Phase.DONE:
                 raise ENDED_EARLY.noting()
         except GatewayError as error:
             failure = [self._failure(error)]
-        write = self._envelope.result if wrapped else jsontext.write
+            note = "" if isinstance(error, AgentError) else _ADDED_ERROR
+        write = self._envelope.result if _is_reply(values[0]) else jsontext.write
         return _Translated("stream", [write(self._target.encode_event(it, self.lost)) for it in events] + failure, note)
+
+    def _take_events(self, values: list[Json], events: list[model.Event]) -> None:
+        """Add what the caller gets to `events`, and note the events that it does not get. Raises the agent's error."""
+        ids = "", ""
+        for number, value in enumerate(values, 1):
+            had_ended = self._rules.phase in (Phase.ENDING, Phase.BEHIND)
+            try:
+                event = self._source.decode_event(self._result(value) if _is_reply(value) else value, self._agents)
+            except (AgentError, Unreadable) as error:
+                if had_ended:  # the gateway stops reading, and the stream keeps its outcome
+                    self.dropped["after_end"] += range(number, len(values) + 1)
+                    return
+                if isinstance(error, Unreadable):
+                    raise Untranslatable(f"Event {number} cannot be read: {_describe(error, 'it')}.") from None
+                self.dropped["after_error"] += range(number + 1, len(values) + 1)
+                raise
+            named = model.fill_ids(event, *ids)
+            ids = named[0] or ids[0], named[1] or ids[1]
+            events += (shown := self._rules.take([event]))
+            if had_ended and not shown:
+                self.dropped["after_end"].append(number)
+
+
+def _describe(error: Unreadable, whole: str) -> str:
+    """`whole` is the subject of a complaint that is about no field."""
+    in_field = error.path and not error.path[0].startswith("[")  # as opposed to an index in a list
+    return error.describe(error.path.pop(0) if in_field else whole)
 
 
 def _is_reply(value: Json) -> bool:
