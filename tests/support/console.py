@@ -118,6 +118,8 @@ async def running_fleet(folder):
     (folder / "agents.d/hr.yaml").write_text("payroll: {url: not-a-url}\n")
     soon = datetime.datetime.now(datetime.UTC).date() + datetime.timedelta(45)
     async with Upstream() as first, Upstream() as second, Upstream("0.3") as older, aiohttp.ClientSession() as session:
+        skills = [{"id": "open", "name": "Open a ticket", "description": "Files a request", "tags": ["support"]}]
+        older.card = {"name": "Help desk", "url": older.url, "description": "Tracks support tickets", "skills": skills}
         dead = f"http://127.0.0.1:{free_port()}"
         weights = {first.origin: 9, dead: 9, second.origin: 0}
         agents = {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from gateway.admin.console import clients, overview, translation
+from gateway.admin.console import cards, clients, overview, translation
 from gateway.admin.console.guesses import Guesses, TooManyGuesses
 from gateway.admin.console.recent import Recent
 from gateway.admin.console.unapplied import Unapplied
@@ -31,7 +31,7 @@ from gateway.telemetry.call import CallReport
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".svg": "image/svg+xml", ".css": "text/css", ".js": "text/javascript"}
 _FILES = {f"/{file.name}".removesuffix("/index.html"): file for file in _STATIC.iterdir() if file.suffix in _TYPES}
-_DOCUMENTS = ("/api/overview", "/api/failures", "/api/usage")
+_DOCUMENTS = ("/api/overview", "/api/failures", "/api/usage", "/api/cards")
 _METHODS = {**dict.fromkeys((*_FILES, *_DOCUMENTS), ("GET", "HEAD")), "/api/translate": ("POST",)}
 _PASS = "Console-Pass"
 _HEADERS = {
@@ -125,6 +125,8 @@ class Console:
             return await overview.document(core, self._recent, self._unapplied, open_calls(), self._started)
         if path == "/api/failures":
             return await self._recent.failures.document()
+        if path == "/api/cards":
+            return await cards.document(core)
         try:
             return await clients.document(core)
         except StoreDown:

@@ -23,7 +23,7 @@ from gateway.telemetry.call import CallReport
 
 # A store that hangs must not make the whole page stale.
 _STORE_SECONDS = 1
-_AGENTS_PER_TURN = 200
+_AGENTS_PER_TURN = 50
 _SUMMED = ("calls", "v0", "v1", "refused", "failed", "agent_errors")
 
 
@@ -37,7 +37,7 @@ async def document(
     verdicts, window = recent.health.judge(agents, open_calls, time.monotonic()), recent.window(now)
     limits = [
         agent.limits.limit(rule)
-        async for agent in _in_turns(agents.values())
+        async for agent in in_turns(agents.values())
         for rule in agent.limits.rules()
         if rule.whose == "agent"
     ]
@@ -55,13 +55,13 @@ async def document(
         ],
         "agents": [
             _agent(agent, verdicts[agent.name]) | {"limits": _limits(agent, used, core.slots.open(agent.name))}
-            async for agent in _in_turns(agents.values())
+            async for agent in in_turns(agents.values())
         ],
     }
     return await asyncio.to_thread(_with_traffic, facts, window)
 
 
-async def _in_turns(agents: Iterable[Agent]) -> AsyncIterator[Agent]:
+async def in_turns(agents: Iterable[Agent]) -> AsyncIterator[Agent]:
     """Pauses now and then, so that calls can run. A thread cannot do the work, as the loop changes what it reads."""
     for count, agent in enumerate(agents, 1):
         yield agent

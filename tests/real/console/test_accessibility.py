@@ -37,6 +37,7 @@ async def test_the_page_has_no_violation_fresh_or_stale(fleet, visit, violations
     assert await violations(page) == []
 
     await page.click("#clients summary")
+    await page.locator("#agents summary").first.click()
     await page.fill("#source", '{"a": @}')
     await expect(page.locator("#target mark")).to_be_visible()
     await page.context.set_offline(True)

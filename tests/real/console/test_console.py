@@ -354,6 +354,36 @@ async def test_the_translator_lists_every_loss(fleet, visit):
         await expect(page.locator("#losses")).not_to_contain_text("Nothing was lost")
 
 
+async def test_the_translator_accounts_for_each_event_of_a_stream(fleet, visit):
+    page = await visit(fleet.admin_url)
+    working, done = _event("WORKING"), _event("COMPLETED")
+    error = 'data: {"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": "crash"}}'
+    for events, where, wanted in [
+        ([working, error, working, done], "#losses", "Lost: event 3 event 4 An agent's error ends its stream"),
+        ([working, done, working], "#losses", "Lost: event 3 After the final status"),
+        ([working, working], "#losses", "The last event is not in the pasted text"),
+        ([working, 'data: {"result": {"odd": 1}}', done], "#target", "Event 2 cannot be read: it is not a task"),
+    ]:
+        await page.fill("#source", "\n\n".join(events))
+        await expect(page.locator(where)).to_contain_text(wanted)
+
+
+async def test_descriptions_and_skills_are_shown_as_text_and_found_by_the_filter(start_gateway, visit):
+    skills = [{"id": "fx", "name": "Convert", "description": HOSTILE, "tags": ["currency"]}]
+    async with Upstream("0.3") as upstream:
+        description = "Answers questions\nabout money. " * 5 + "Knows ledgers."
+        upstream.card = {"name": "Money", "url": upstream.url, "description": description, "skills": skills}
+        gateway = await start_gateway({"agents": {"a": upstream.agent(), "b": nowhere()}})
+        page = await visit(gateway.admin_url, **PHONE)
+        await expect(row(page, "agents", "a").get_by_text("questions about money").first).to_be_visible()
+    for words, wanted in (("ledgers", ["a"]), ("nothing", []), ("CURRENCY convert", ["a"])):
+        await page.fill("#agents [type=search]", words)
+        await expect(page.locator("#agents .name > bdi")).to_have_text(wanted)
+    await page.get_by_text("Description and 1 skill").tap()
+    await expect(page.get_by_text(HOSTILE)).to_be_visible()
+    assert await page.locator("main img").count() == 0 and await fits(page)
+
+
 @pytest.mark.parametrize("layout", ["{}\n{}", "retry: 3000\n\n{}\n\n{}\n"])
 async def test_the_translator_reads_streams_as_people_paste_them(fleet, visit, layout):
     page = await visit(fleet.admin_url)

@@ -6,17 +6,22 @@ import { Table } from "./table.js";
 import { ago } from "./times.js";
 
 const TREND_BARS = 20;
+const BRIEF_CHARACTERS = 90;
 const HEALTH = { idle: "No calls", up: "Up", pending: "No outcome yet", degraded: "Degraded", failing: "Failing", down: "Down" };
 const ORDER = Object.keys(HEALTH);
 const BINDINGS = { jsonrpc: "JSON-RPC", rest: "REST", grpc: "gRPC" };
 
+let configured = [];
+let cards = new Map();
+
 const versions = (agent) => (agent.speaks.length ? [...new Set(agent.speaks.map(([version]) => version))] : [agent.version]);
 const gauges = (agent) => agent.limits.filter((it) => it.whose === "agent");
+const flowing = (text) => text.replace(/\s+/g, " ").trim(); // line breaks are usual in a card, so they are not spelled out
 const tally = (value, style) => h(value ? `span${style}` : "span.quiet", number(value));
 
 const table = new Table("agents", {
   noun: "agent",
-  hint: "Name, health or dialect",
+  hint: "Name, skill or health",
   size: 20,
   sorted: "Health",
   key: (it) => it.id,
@@ -31,9 +36,11 @@ const table = new Table("agents", {
     refused: it.refused,
     failed: it.failed,
     agent_errors: it.agent_errors,
+    description: it.description,
+    skills: it.skills.map((skill) => skill.name || skill.id).join("; "),
   }),
   columns: [
-    { title: "Agent", style: ".name", sort: (it) => it.id, cell: (it) => [foreign(it.id), it.name && h("small", foreign(it.name))] },
+    { title: "Agent", style: ".name.agent", sort: (it) => it.id, cell: about },
     { title: "Health", style: ".wide.health", sort: (it) => ORDER.indexOf(it.health), cell: health },
     { title: "Speaks", style: ".half", cell: speaks },
     { title: "Calls, 10 min", style: ".half", sort: (it) => it.calls, cell: (it) => [h("div.split", trend(it.trend), number(it.calls))] },
@@ -55,11 +62,40 @@ const table = new Table("agents", {
   ],
 });
 
+function draw() {
+  table.show(configured.map((it) => ({ description: "", skills: [], ...it, ...cards.get(it.id) })), "No agent is configured.");
+}
+
+export function showCards(facts) {
+  cards = new Map(facts.cards.map((it) => [it.id, it]));
+  draw();
+}
+
 export function showAgents({ agents }) {
-  table.show(agents.toSorted((a, b) => byName(a.id, b.id)), "No agent is configured.");
+  configured = agents.toSorted((a, b) => byName(a.id, b.id));
+  draw();
   const counts = ORDER.toReversed().map((health) => [health, agents.filter((it) => it.health === health).length]);
   const words = counts.filter(([, count]) => count).map(([health, count]) => `${number(count)} ${["idle", "pending"].includes(health) ? "with " : ""}${HEALTH[health].toLowerCase()}`);
   say("agents-count", words.join(", "));
+}
+
+/** The start of the description. The whole of a long one, and the skills, open on demand. */
+function about({ id, name, description, skills }) {
+  const text = flowing(description);
+  const characters = [...text];
+  const long = characters.length > BRIEF_CHARACTERS;
+  const brief = long ? `${characters.slice(0, BRIEF_CHARACTERS).join("").trimEnd()}…` : text;
+  const more = [long && "Description", skills.length && counted(skills.length, "skill")].filter(Boolean).join(" and ");
+  return [
+    foreign(id),
+    name && h("small.title", foreign(name)),
+    brief && h("small", foreign(brief)),
+    more && h("details", h("summary", more), long && h("small", foreign(text)), skills.length && h("ul.skills", ...skills.map(skill))),
+  ];
+}
+
+function skill({ id, name, description, tags }) {
+  return h("li", foreign(name || id), description && h("small", foreign(flowing(description))), tags.length && h("small", "Tags: ", foreign(tags.join(", "))));
 }
 
 function health(agent) {

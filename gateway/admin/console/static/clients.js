@@ -67,7 +67,7 @@ function oldCalls(client) {
 function agents(client) {
   const line = ({ dialect, calls, refusals, last_seen: last }) => {
     const counts = `${counted(calls, "call")}${refusals ? `, ${number(refusals)} refused` : ""}`;
-    return h("small", tag(dialect), ` ${counts}, last ${moment(last)}`);
+    return h("small", tag(dialect), ` ${counts}, `, h("span", `last ${moment(last)}`));
   };
   const sorted = client.uses.toSorted((a, b) => isOld(b) - isOld(a) || byName(a.agent, b.agent));
   const items = [...Map.groupBy(sorted, (it) => it.agent)].map(([agent, uses]) => h("li", foreign(agent), h("div", ...uses.map(line))));

@@ -1,6 +1,6 @@
 // The page's life: asking for the token, refreshing while the tab is visible, and saying when figures are stale.
 
-import { showAgents } from "./agents.js";
+import { showAgents, showCards } from "./agents.js";
 import { Locked, ask, forgetToken, hasToken, keepToken } from "./api.js";
 import { showDays, showRecent } from "./chart.js";
 import { showClients } from "./clients.js";
@@ -19,6 +19,7 @@ const feeds = [
   { path: "failures", pause: 3000, cards: ["failures"], show: showFailures },
   // Before its first answer it shows why there is none. Later, what it last showed stays, marked stale.
   { path: "usage", pause: 6000, cards: ["share", "sunsets", "clients"], show: showUsage, showsErrors: true },
+  { path: "cards", pause: 15_000, cards: [], show: showCards },
 ];
 const [overview] = feeds;
 let readerMoved = false;
