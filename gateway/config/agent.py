@@ -147,6 +147,9 @@ class Agent(Section):
     proxy_url: ProxyUrl | None = Field(
         default=None, description="An HTTP proxy for the upstream and its token endpoint."
     )
+    push: Annotated[Literal["auto", "relay", "follow", "direct"], text_as(str.lower)] = Field(
+        default="auto", description="How webhooks are notified: through the gateway, by the gateway, or by the agent."
+    )
     card: Card = Field(default_factory=_shared(Card), description="The agent's card.")
 
     @model_validator(mode="after")

@@ -14,6 +14,7 @@ from gateway.config.values import (
     BaseUrl,
     Count,
     Folder,
+    Keys,
     Listen,
     Origin,
     Seconds,
@@ -109,6 +110,15 @@ class Push(Section):
     allow_hosts: list[Host] = Field(
         default=[], description="Webhook hosts that may use plain http and private addresses."
     )
+    check_seconds: Seconds = Field(
+        default=15, description="Seconds without a notification after which the gateway asks for the task itself."
+    )
+    followed_per_caller: Count = Field(
+        default=10_000, description="Webhooks of one caller whose unfinished tasks the gateway follows, in all."
+    )
+    open_follows: Count = Field(
+        default=10_000, description="Tasks that one process follows closely. It checks any others now and then."
+    )
 
 
 class Tracing(Section):
@@ -137,6 +147,10 @@ class Config(Section):
     admin: Admin | None = Field(default=None, description="The admin listener; off unless it is set, if only to `{}`.")
     redis: Redis | None = Field(default=None, description="Omit for one process: limits in memory, records in SQLite.")
     state_dir: Folder = Field(default=Path("state"), validate_default=True, description="Where the SQLite file lives.")
+    store_key: Keys = Field(
+        default=[],
+        description="Seals what waits in the store. In a list, the first key seals and all open. SQLite generates one.",
+    )
     auth: Auth = Field(description="Who may call. An open gateway must say `anonymous: true`.")
     default_agent: Text | None = Field(default=None, description="The agent at `/` and `/a2a/`. Default: the only one.")
     defaults: dict[str, Any] = Field(default={}, description="Any agent key, for every agent that does not set it.")
@@ -148,7 +162,7 @@ class Config(Section):
     )
     limits: Limits = Field(default_factory=Limits, description="Bounds on sizes and waits.")
     shutdown: Shutdown = Field(default_factory=Shutdown, description="What follows SIGTERM.")
-    push: Push = Field(default_factory=Push, description="The relay for push notifications.")
+    push: Push = Field(default_factory=Push, description="Push notifications.")
     tracing: Tracing = Field(default_factory=Tracing, description="OpenTelemetry spans.")
     log: Log = Field(default_factory=Log, description="The log, on standard output.")
 

@@ -167,6 +167,12 @@ def _proxy(value: SecretStr) -> SecretStr:
     return value
 
 
+def _long_enough(key: SecretStr) -> SecretStr:
+    if len(key.get_secret_value()) < 32:
+        raise ValueError("use at least 32 characters, such as the output of `openssl rand -base64 32`")
+    return key
+
+
 def _size(value: str) -> int:
     """Also takes `64Mi`, as Kubernetes writes it."""
     return int(TypeAdapter(ByteSize).validate_python(re.sub(r"i$", "iB", value)))
@@ -202,6 +208,11 @@ Origin = Annotated[Url, AfterValidator(_origin)]
 Folder = Annotated[Path, AfterValidator(_path)]
 File = Annotated[Path, AfterValidator(_file)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret), WithJsonSchema({"anyOf": [_TEXT, _FROM_FILE]})]
+Keys = Annotated[
+    list[Annotated[Secret, AfterValidator(_long_enough)]],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    WithJsonSchema({"anyOf": [_TEXT, _FROM_FILE, {"type": "array", "items": {"anyOf": [_TEXT, _FROM_FILE]}}]}),
+]
 ProxyUrl = Annotated[Secret, AfterValidator(_proxy)]
 HeaderName = Annotated[str, matching(r"[\w!#$%&'*+.^`|~-]+", "write a header name, such as X-Team")]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
