@@ -116,6 +116,9 @@ class Agent(Section):
     binding: Annotated[Literal["jsonrpc", "rest", "grpc"] | None, text_as(str.lower)] = Field(
         default=None, description="`grpc` needs the `grpc` extra. Default: from the card, else `jsonrpc`."
     )
+    grpc_files: Literal["base64", "bytes"] = Field(
+        default="base64", description="What a 0.3 gRPC upstream has in `file_with_bytes`."
+    )
     replicas: Replicas | None = Field(
         default=None,
         description="Origins that serve `url`, each alone or as `{origin, weight}`; or `dns` for its host's addresses.",

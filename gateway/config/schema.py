@@ -60,6 +60,9 @@ class Grpc(Section):
     public_url: GrpcUrl | None = Field(
         default=None, description="Written into cards. Default: the card's host, with the port of `listen`."
     )
+    files: Literal["base64", "bytes"] = Field(
+        default="base64", description="What 0.3 callers have in `file_with_bytes`. A call may say, in `a2a-files`."
+    )
 
 
 class Cors(Section):

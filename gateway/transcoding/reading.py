@@ -12,6 +12,7 @@ from gateway.protocol import jsontext
 from gateway.protocol.dialects.shapes import Reader, Reading, Unreadable, anything
 from gateway.protocol.losses import Loss, lose
 from gateway.protocol.model import Json
+from gateway.transcoding import files
 from gateway.transcoding.numbers import WHOLE_BELOW, as_text
 
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -99,6 +100,8 @@ def _single(field: FieldDescriptor) -> Reader | None:
     if field.enum_type:
         names = {it.number: it.name for it in field.enum_type.values}
         return lambda number, _: names.get(number, number)
+    if field.full_name == files.FIELD_0_3:
+        return files.read_0_3
     if field.type == field.TYPE_BYTES:
         return lambda raw, _: b64encode(raw).decode()
     return None

@@ -16,6 +16,7 @@ from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.jsontext import Buffer
 from gateway.protocol.losses import Loss, lose
 from gateway.protocol.model import Json
+from gateway.transcoding.files import FIELD_0_3, write_0_3
 from gateway.transcoding.numbers import WHOLE_BELOW, as_text
 
 # Writes a value into a message: into one of its fields, or as the whole of it.
@@ -122,7 +123,8 @@ def _writer(field: FieldDescriptor) -> Writer:
         if field.is_repeated:
             return lambda message, items, _: getattr(message, name).extend(items)
         if field.type == field.TYPE_BYTES:
-            return lambda message, value, reading: setattr(message, name, _bytes(value, reading))
+            content = write_0_3 if field.full_name == FIELD_0_3 else _bytes
+            return lambda message, value, reading: setattr(message, name, content(value, reading))
         return lambda message, value, _: setattr(message, name, value)
     fill = _WELL_KNOWN.get(kind.full_name, _message)
 

@@ -24,10 +24,19 @@ from gateway.transcoding.writing import from_json
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 AGENT_KEY = "a2a-agent"
+FILES_KEY = "a2a-files"
 _STALLED_UPLOAD = GatewayError(Problem.REQUEST_TIMEOUT, "The message came too slowly (`limits.upload_seconds`).")
 # Until its message names the agent, a call counts for its caller alone, who may have 80% of a bound.
 _SHARE_FACTOR = 4
 _MESSAGE_BYTES = 1000  # an error's message is in the trailers twice, and clients accept only 8 KiB of trailers
+
+
+def _form_of_files(request: Request, site: Site) -> str:
+    listener = site.config.grpc  # a reload may remove the section, but the listener stays until a restart
+    form = request.headers.get(FILES_KEY, listener.files if listener else "base64")
+    if form not in ("base64", "bytes"):
+        raise GatewayError(Problem.INVALID_REQUEST, f"The metadata `{FILES_KEY}` must be `base64` or `bytes`.")
+    return form
 
 
 class Exchange:
@@ -47,7 +56,7 @@ class Exchange:
         self._body = self._reply = b""
         self._trailers: list[tuple[str, str | bytes]] = []
         self._refusal: tuple[grpc.StatusCode, str] | None = None
-        self._begun = False
+        self._begun = self._base64_files = False
 
     def base_url(self, agent_id: str) -> str:
         return self._site().addresses.base_for_grpc(agent_id)
@@ -63,6 +72,7 @@ class Exchange:
         """
         report = request.report
         principal = await self._site().core.authenticate(request)
+        self._base64_files = _form_of_files(request, self._site()) == "base64"
         tenant = await self._receive(principal.owner if principal.caller else report.address)
         core = self._site().core  # a reload may have withdrawn the caller's access meanwhile
         agent_id = tenant or request.headers.get(AGENT_KEY, "").strip() or core.agents.default_id
@@ -85,7 +95,7 @@ class Exchange:
         if data is None or len(data) > limits.body_bytes:
             message = f"The call needs one message of at most {limits.body_bytes} bytes (`limits.body_bytes`)."
             raise GatewayError(Problem.TOO_LARGE, message)
-        reading = Reading(True, False, lease.report.lost)
+        reading = Reading(True, False, lease.report.lost, base64_files=self._base64_files)
         try:
             self._body, tenant = await weighing.to_json_within(lease.memory, kind, data, reading, wait_for_room=False)
         except Unreadable as error:
@@ -111,7 +121,7 @@ class Exchange:
 
     async def _transcode(self, text: bytes) -> bytes:
         try:
-            reading = Reading(False, False, self._lease.report.lost)
+            reading = Reading(False, False, self._lease.report.lost, base64_files=self._base64_files)
             return await self._lease.memory.work(from_json, self._signature.reply, text, reading)
         except Unreadable as error:
             message = f"gRPC cannot carry the agent's reply: {error.describe('result')}. Use another binding."

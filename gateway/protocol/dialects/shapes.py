@@ -23,6 +23,7 @@ class Reading(Struct, gc=False):
     lost: list[str]
     # If this is a list, a caller's unknown fields stay even without `keep`, and their names are added to it.
     unknown: list[str] | None = None
+    base64_files: bool = False  # for protobuf: 0.3's `file_with_bytes` holds a file's base64, and not its bytes
 
 
 # Returns the model's value, or None for "as if absent".

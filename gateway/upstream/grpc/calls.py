@@ -78,8 +78,9 @@ class GrpcTransport:
         if sign:
             raise _misconfigured("`credentials` that sign each request cannot be used over gRPC")
         signature, metadata, limits = SIGNATURES[request.path], _metadata(headers), lease.limits
+        base64_files = self._config.grpc_files == "base64"
         try:
-            reading = Reading(True, False, lease.report.lost)
+            reading = Reading(True, False, lease.report.lost, base64_files=base64_files)
             data = await lease.memory.work(from_json, signature.request, request.body, reading)
         except Unreadable as error:
             message = f"This agent is reached over gRPC, and {error.describe('params')}."
@@ -92,7 +93,8 @@ class GrpcTransport:
         method: Any = channel.grpc.unary_stream(request.path)
         on_sent()
         call = method(data, metadata=metadata, timeout=seconds)
-        reply = GrpcReply(call, channel, signature.reply, lease, streaming=streaming)
+        reading = Reading(False, False, lease.report.lost, base64_files=base64_files)
+        reply = GrpcReply(call, channel, signature.reply, reading, lease, streaming=streaming)
         try:
             await reply.open(_OPENING_SECONDS if streaming and "Subscri" in request.path else None)
         except BaseException:
@@ -117,11 +119,25 @@ def _misconfigured(cause: str) -> GatewayError:
 class GrpcReply:
     """The first message is read ahead, since a refusal takes its place and decides `status`."""
 
-    __slots__ = ("_ahead", "_call", "_channel", "_kind", "_lease", "_pending", "_streaming", "headers", "status")
+    __slots__ = (
+        "_ahead",
+        "_call",
+        "_channel",
+        "_kind",
+        "_lease",
+        "_pending",
+        "_reading",
+        "_streaming",
+        "headers",
+        "status",
+    )
     unfinished = 0
 
-    def __init__(self, call: Any, channel: Channel, kind: type[Message], lease: Lease, *, streaming: bool) -> None:
+    def __init__(
+        self, call: Any, channel: Channel, kind: type[Message], reading: Reading, lease: Lease, *, streaming: bool
+    ) -> None:
         self._call, self._kind, self._lease, self._streaming = call, kind, lease, streaming
+        self._reading = reading
         self._channel: Channel | None = channel
         self._pending: asyncio.Task[bytes | None] | None = None
         self._ahead: list[bytes] = []
@@ -197,9 +213,8 @@ class GrpcReply:
             raise too_large(lease, event=self._streaming)
         if self._streaming:  # nothing shows that an event is coming, so it cannot be counted before it is whole
             await lease.memory.grow(len(data), wait_for_room=True)
-        reading = Reading(False, False, lease.report.lost)
         try:
-            text, _ = await weighing.to_json_within(lease.memory, kind, data, reading, wait_for_room=True)
+            text, _ = await weighing.to_json_within(lease.memory, kind, data, self._reading, wait_for_room=True)
         except Unreadable as error:
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, f"The agent's reply {error}.") from None
         return text

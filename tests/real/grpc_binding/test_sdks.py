@@ -7,7 +7,6 @@ import base64
 import contextlib
 import inspect
 import json
-import uuid
 
 import grpc
 import pytest
@@ -25,8 +24,6 @@ from tests.support.processes import Gateway, free_port
 KINDS = [*PYTHON_CALLERS, GRPC_V03, GRPC_V10]
 PAIRS = [(caller, agent) for caller in KINDS for agent in KINDS if caller.binding == GRPC or agent not in UPSTREAMS]
 TOKEN, KEY = api_key("alice")
-# They put a file's base64 where the proto wants its bytes. As agents they also cannot list or delete webhooks.
-ENCODE_TWICE = (PYTHON_V03_REST, GRPC_V03)
 ERROR_NAMES = {
     expectations.NOT_FOUND: ("NOT_FOUND", "TaskNotFoundError"),
     expectations.NOT_CANCELABLE: ("FAILED_PRECONDITION", "TaskNotCancelableError"),
@@ -40,9 +37,9 @@ def applies(scenario, caller, agent):
 
 def has_own_test(name, caller, agent):
     if name in ("test_files_and_data_reach_the_agent", "test_binary_file_reaches_the_caller"):
-        return caller == GRPC_V03 or agent in ENCODE_TWICE
+        return agent == PYTHON_V03_REST
     if name == "test_webhooks_are_listed_and_deleted":
-        return agent in ENCODE_TWICE
+        return agent in (PYTHON_V03_REST, GRPC_V03)  # these agents cannot
     return name == "test_card_names_only_the_gateway"
 
 
@@ -123,28 +120,13 @@ def test_the_card_names_only_the_gateway(kind, upstream, connect, agents):
     assert not any(f":{port}" in json.dumps(card) for port in ports)
 
 
-@pytest.mark.parametrize(
-    ("kind", "upstream"), [pair for pair in PAIRS if pair[0] == GRPC_V03 or pair[1] in ENCODE_TWICE], ids=str
-)
-def test_files_cross_as_the_proto_says_which_python_0_3_misreads(kind, upstream, connect, agents):
-    caller, agent, message_id = connect(kind, upstream), agents[upstream], str(uuid.uuid4())
-    sent_twice, read_twice = kind in ENCODE_TWICE, upstream in ENCODE_TWICE
-    caller.send("do", parts=[scenarios.DATA, scenarios.LINK], messageId=message_id)
-    assert agent.received(message_id).parts[1:] == [scenarios.DATA, scenarios.LINK]
-    if sent_twice and read_twice:  # the two faults cancel out
-        caller.send("do", parts=[scenarios.BYTES], messageId=message_id + "2")
-        assert agent.received(message_id + "2").parts[1:] == caller.send("chart").parts == [scenarios.BYTES]
-        return
+@pytest.mark.parametrize("kind", [GRPC_V03, GRPC_V10], ids=str)
+def test_python_0_3_rest_misreads_a_correct_file(kind, connect):
+    caller = connect(kind, PYTHON_V03_REST)
     twice = scenarios.BYTES | {"raw": base64.b64encode(scenarios.BYTES["raw"].encode()).decode()}
-    if sent_twice:
-        caller.send("do", parts=[scenarios.BYTES], messageId=message_id + "2")
-        assert agent.received(message_id + "2").parts[1:] == [twice]
-        with pytest.raises(SdkError, match="can't decode byte 0xfb"):
-            caller.send("chart")
-    else:
-        assert caller.send("chart").parts == [twice]
-        with pytest.raises(SdkError, match=r"can't decode byte 0xfb|unknown exception"):
-            caller.send("do", parts=[scenarios.BYTES])
+    assert caller.send("chart").parts == [twice]
+    with pytest.raises(SdkError, match=r"can't decode byte 0xfb|unknown exception"):
+        caller.send("do", parts=[scenarios.BYTES])
 
 
 @pytest.fixture
