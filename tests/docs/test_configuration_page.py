@@ -4,7 +4,10 @@ import shlex
 from click.testing import CliRunner
 
 from gateway.cli import main
+from gateway.config.agent import Agent
 from gateway.config.loading import load_config
+from gateway.upstream.endpoints import choose_endpoint
+from gateway.upstream.upstream import Upstream
 from tests.support.processes import ROOT
 
 
@@ -22,3 +25,16 @@ def test_the_team_file_is_loaded_and_checked_as_the_page_shows(tmp_path, monkeyp
         file.write("  allow: {issuers: [https://id.example.org]}\n")
     result = CliRunner().invoke(main, shlex.split(command))
     assert (result.exit_code, result.output) == (2, shown)
+
+
+async def test_calls_go_where_the_table_of_interfaces_says():
+    page = (ROOT / "docs/configuration.md").read_text()
+    url = re.search(r"With `url: (\S+)`:", page)[1]
+    rows = re.findall(r"^\| (`http.*?) \| `(http\S+)` \|", page, re.M)
+    upstream = Upstream(Agent.model_validate({"url": url}), None, None)
+    assert len(rows) == 4
+    for declared, expected in rows:
+        for it in re.findall(r"`(\S+)`", declared):
+            interface = {"url": it, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+            endpoint = choose_endpoint(upstream, "a", {"capabilities": {}, "supportedInterfaces": [interface]})
+            assert f"http://agent:8000{endpoint.target}" == expected
