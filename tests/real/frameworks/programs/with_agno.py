@@ -24,8 +24,8 @@ class Scripted(Model):
 
 
 async def converse(url, http, texts, stream):
-    """Its default, `rest`, is for Agno's own servers."""
-    client = A2AClient(url, protocol="rest" if url.startswith(script.URL) else "json-rpc")
+    """The first text goes by its default protocol, and the others by `json-rpc`, which Agno's own server lacks."""
+    client = A2AClient(url)
     options = {"headers": {"Authorization": http.headers["Authorization"]}}
     for text in texts:
         replies = (
@@ -34,6 +34,7 @@ async def converse(url, http, texts, stream):
             else [await client.send_message(text, **options)]
         )
         options["context_id"] = replies[0].context_id
+        client = client if url.startswith(script.URL) else A2AClient(url, protocol="json-rpc")
         yield "".join(it.content or "" for it in replies)
 
 

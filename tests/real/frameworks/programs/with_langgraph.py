@@ -2,11 +2,14 @@
 
 import script
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 from langgraph_api.cli import run_server
 
 
 async def scripted(state):
     heard = [it.text for it in state["messages"] if it.type == "human"]
+    if heard[-1] == "ask me":
+        heard = [str(interrupt("May I?"))]
     return {"messages": [{"role": "assistant", "content": await script.answer(heard)}]}
 
 
