@@ -7,6 +7,8 @@ from typing import Final, Literal, NamedTuple
 from msgspec import Struct
 
 from gateway.config.schema import Config
+from gateway.store.outboxes import Outboxes
+from gateway.store.sealing import Sealer
 
 Kind = Literal["task", "context", "message", "name"]
 Window = Literal["minute", "day", "month"]
@@ -119,6 +121,8 @@ class Store(ABC):
     """Methods raise `StoreDown` when they need records that cannot be reached, and never wait without a bound."""
 
     healthy: bool
+    outboxes: Outboxes
+    sealer: Sealer | None = None  # a running gateway has one, unless it has Redis and no `store_key`
 
     @abstractmethod
     async def open(self) -> None:
@@ -200,6 +204,10 @@ class Store(ABC):
     @abstractmethod
     async def put_blob(self, key: bytes, value: bytes, keep_days: int, owner: bytes = b"") -> None:
         """A blob is deleted when its `owner` is forgotten."""
+
+    @abstractmethod
+    async def replace_blob(self, key: bytes, value: bytes) -> None:
+        """Only if it exists, so that a blob that was deleted stays deleted. It keeps its expiry."""
 
     @abstractmethod
     async def get_blob(self, key: bytes) -> bytes | None: ...

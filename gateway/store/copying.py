@@ -9,6 +9,7 @@ from msgspec import json
 from gateway.store import formats, upkeep
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.formats import DAY_SECONDS, Position
+from gateway.store.outboxes import Row
 from gateway.store.redis import RedisStore, lists, steps
 from gateway.store.redis.scripts import AT_LEAST, IMPORT, Command
 from gateway.store.redis.store import USAGE_VALUE
@@ -27,6 +28,7 @@ class Copy:
             "blobs": self._blobs,
             "sends": self._sends,
             "answers": self._answers,
+            "outboxes": self._outboxes,
             "quotas": self._quotas,
             "usage": self._usage,
         }
@@ -82,6 +84,10 @@ class Copy:
         for owner, name, _, _, expires, _, value in rows:
             if (seconds := expires - int(formats.now())) > 0 and not await self._target.read_answer(owner, name):
                 await self._target.keep_answer(owner, name, value, seconds)
+
+    async def _outboxes(self, rows: _Rows) -> None:
+        for row in rows:
+            await self._target.outboxes.write(Row(*row), b"")
 
     async def _quotas(self, rows: _Rows) -> None:
         commands = []

@@ -216,6 +216,9 @@ class Database:
     def put_blob(self, key: bytes, value: bytes, keep_days: int) -> None:
         self.sql.execute("REPLACE INTO blobs VALUES (?, ?, ?)", (key, value, formats.today() + keep_days))
 
+    def replace_blob(self, key: bytes, value: bytes) -> None:
+        self.sql.execute("UPDATE blobs SET value = ? WHERE key = ?", (value, key))
+
     def get_blob(self, key: bytes) -> bytes | None:
         query = "SELECT value FROM blobs WHERE key = ? AND last_day >= ?"
         row = self.sql.execute(query, (key, formats.today())).fetchone()

@@ -24,6 +24,7 @@ from gateway.store.contract import (
     Verdict,
 )
 from gateway.store.database import BUSY_SECONDS, Database
+from gateway.store.sqlite_outboxes import SqliteOutboxes
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ class EmbeddedStore(BatchingStore):
         self._folder = folder
         self._thread = ThreadPoolExecutor(1, "store")
         self._swept_day = 0
+        self.outboxes = SqliteOutboxes(self._run)
         self._database: Database
 
     async def open(self) -> None:
@@ -111,6 +113,9 @@ class EmbeddedStore(BatchingStore):
 
     async def _put_blob(self, key: bytes, value: bytes, keep_days: int) -> None:
         await self._run(Database.put_blob, key, value, keep_days)
+
+    async def replace_blob(self, key: bytes, value: bytes) -> None:
+        await self._run(Database.replace_blob, key, value)
 
     async def get_blob(self, key: bytes) -> bytes | None:
         return await self._run(Database.get_blob, key)

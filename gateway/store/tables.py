@@ -49,6 +49,13 @@ _FORMAT_3: Final = (
         owner BLOB, name BLOB, start INTEGER NOT NULL, total INTEGER NOT NULL, expires INTEGER NOT NULL,
         last_day INTEGER NOT NULL, value BLOB NOT NULL, PRIMARY KEY (owner, name))""",
     "CREATE INDEX IF NOT EXISTS answers_by_age ON answers (owner, start)",
+    """CREATE TABLE IF NOT EXISTS outboxes (
+        key BLOB PRIMARY KEY, owner BLOB NOT NULL, version BLOB NOT NULL, value BLOB NOT NULL,
+        last_day INTEGER NOT NULL, ticket BLOB NOT NULL, due REAL NOT NULL, waiting_since REAL NOT NULL,
+        followed INTEGER NOT NULL, holder BLOB NOT NULL, held_until REAL NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS outboxes_due ON outboxes (max(due, held_until)) WHERE due > 0",
+    "CREATE INDEX IF NOT EXISTS outboxes_waiting ON outboxes (owner, waiting_since) WHERE waiting_since > 0",
+    "CREATE INDEX IF NOT EXISTS outboxes_followed ON outboxes (owner) WHERE followed",
 )
 MIGRATIONS: Final = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT: Final = len(MIGRATIONS)
@@ -60,6 +67,7 @@ KEYS: Final = {
     "blobs": "key",
     "sends": "key",
     "answers": "owner, name",
+    "outboxes": "key",
     "quotas": "agent, subject, period, last_day",
     "usage": "day, client, agent, dialect",
 }

@@ -5,7 +5,7 @@ import tempfile
 from gateway.commands import stores
 from gateway.commands.check.trial import Finding, Row, Trial, sentence
 from gateway.config.schema import Config
-from gateway.store import database, formats, tables
+from gateway.store import database, formats, outboxes, sealing, tables
 from gateway.store.contract import Limit, Reference, Store, StoreDown, Usage, UsageKey
 
 _OWNER = b"checking"
@@ -46,7 +46,10 @@ async def _try_redis(config: Config) -> list[Finding]:
         await _rehearse(store)
         risks = await store.inspect()
     findings = [Finding("FAIL" if risk.certain else "partly", risk.text, sentence(risk.remedy)) for risk in risks]
-    return findings or [Finding("ok", "Redis runs every operation, persists and does not evict")]
+    findings = findings or [Finding("ok", "Redis runs every operation, persists and does not evict")]
+    if not config.store_key:
+        findings.append(Finding("partly", sealing.WITHOUT_KEY, sentence(sealing.SET_A_KEY)))
+    return findings
 
 
 async def _rehearse(store: Store) -> None:
@@ -58,11 +61,17 @@ async def _rehearse(store: Store) -> None:
     await store.used(limits)
     await store.list_tasks(_OWNER, "check", "", 1, "")
     await store.put_blob(b"check", b"", 0, _OWNER)
+    await store.replace_blob(b"check", b"")
     await store.get_blob(b"check")
     await store.delete_blob(b"check")
     await store.swap(b"check", None, b"check", 1)
     await store.keep_answer(_OWNER, b"check", b"", 1)
     await store.read_answer(_OWNER, b"check")
     await store.delete_answers(_OWNER)
+    await store.outboxes.write(outboxes.Row(b"check", _OWNER, b"1", b"", formats.today(), due=1, waiting_since=1), b"")
+    await store.outboxes.hold(b"check", await store.outboxes.due(1), formats.now(), take=True)
+    await store.outboxes.read(b"check")
+    await store.outboxes.backlog()
+    await store.outboxes.delete(b"check")
     await store.add_usage({UsageKey("", "", ""): Usage(1, 0, formats.now())})
     await store.read_usage()

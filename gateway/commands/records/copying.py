@@ -10,6 +10,7 @@ from gateway.commands.records.deployment import Deployment, Output
 from gateway.store.copying import Copy
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.redis import RedisStore
+from gateway.store.sealing import KEY_FILE
 
 _COPIED = (
     "Redis has the file's {records} records, {tasks} listed tasks, {blobs} webhooks, {quotas} quota counts"
@@ -28,4 +29,7 @@ async def copy_store(deployment: Deployment, folder: Path | None) -> Output:
             await copy.run(bar.update)
     failure = f"{copy.conflicts} more records were not copied, because Redis has them for other callers."
     facts = {**copy.copied, "conflicts": copy.conflicts}
-    return Output(facts, [_COPIED.format_map(facts)], failure if copy.conflicts else "")
+    lines = [_COPIED.format_map(facts)]
+    if (generated := before.state_dir / KEY_FILE).exists() and not deployment.config.store_key:
+        lines.append(f"Set `store_key` to the key in {generated}, or what that key has sealed cannot be opened.")
+    return Output(facts, lines, failure if copy.conflicts else "")

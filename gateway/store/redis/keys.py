@@ -57,5 +57,9 @@ class Keys:
         """With an empty name, this is the index of the owner's answers."""
         return b"%ba:%b:%b" % (self._stem, hexlify(owner), hexlify(name))
 
+    def outbox(self, group: int, name: str) -> bytes:
+        """An outbox, by its key in hexadecimal, or one of its group's indexes."""
+        return b"%bo:{%d}%b" % (self._stem, group, name.encode())
+
     def usage(self, day: int) -> bytes:
         return b"%bu:%d" % (self._stem, day)

@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import json
 
+from gateway.config.redis import Redis
 from gateway.store import formats, quotas
 from gateway.store.contract import (
     OTHER_CLIENTS,
@@ -21,6 +22,7 @@ from gateway.store.contract import (
 )
 from gateway.store.formats import DAY_SECONDS
 from gateway.store.redis import lists, steps
+from gateway.store.redis.outboxes import RedisOutboxes
 from gateway.store.redis.scripts import INDEX_ANSWER, REASSIGN, SPENT, UNLIST, USAGE, Command
 from gateway.store.redis.worker import RedisWorker
 
@@ -31,6 +33,10 @@ _FEW_ENTRIES_A_CHUNK: Final = 8
 
 
 class RedisStore(RedisWorker):
+    def __init__(self, config: Redis) -> None:
+        super().__init__(config)
+        self.outboxes = RedisOutboxes(self.keys, self.execute)
+
     async def used(self, limits: Sequence[Limit]) -> list[int]:
         today = formats.today()
         keys = [(self.keys.limit(limit, today), limit.window) for limit in limits]
@@ -63,6 +69,9 @@ class RedisStore(RedisWorker):
 
     async def _put_blob(self, key: bytes, value: bytes, keep_days: int) -> None:
         await self.ask(Command(("SET", self.keys.blob(key), value, "EX", (keep_days + 1) * DAY_SECONDS)))
+
+    async def replace_blob(self, key: bytes, value: bytes) -> None:
+        await self.ask(Command(("SET", self.keys.blob(key), value, "XX", "KEEPTTL")))
 
     async def get_blob(self, key: bytes) -> bytes | None:
         value: bytes | None = await self.ask(Command(("GET", self.keys.blob(key))))
