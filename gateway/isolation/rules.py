@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.isolation import ids
 from gateway.isolation.keys import Key, Owner
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 
 
 class Choice(Struct, frozen=True, gc=False):
@@ -69,7 +69,7 @@ def _context_id(context: Choice, owners: Mapping[Key, Owner], *, adopt: bool) ->
         return context.name
     if Owner.OTHER in (as_derived, owners[Key("name", context.derived)]):  # the operator has run `give`
         message = "The conversation of this name now belongs to another caller. Use a new id."
-        raise GatewayError(Problem.INVALID_PARAMS, message)
+        raise plain_refusal(Problem.INVALID_PARAMS, message)
     return context.derived
 
 

@@ -18,7 +18,7 @@ from gateway.outbound.client import Client
 from gateway.outbound.connecting import Connector, Resolve
 from gateway.outbound.errors import ConnectFailed, HttpError
 from gateway.outbound.origins import Origin
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.model import Json
 
 _LOOKUP_SECONDS = 5
@@ -46,7 +46,7 @@ def _public_socket(address: Any) -> socket.socket:
 
 
 def _refused(complaint: str) -> GatewayError:
-    return GatewayError(Problem.INVALID_PARAMS, f"The webhook's {complaint}.")
+    return plain_refusal(Problem.INVALID_PARAMS, f"The webhook's {complaint}.")
 
 
 class Webhooks:

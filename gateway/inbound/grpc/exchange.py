@@ -35,7 +35,7 @@ def _form_of_files(request: Request, site: Site) -> str:
     listener = site.config.grpc  # a reload may remove the section, but the listener stays until a restart
     form = request.headers.get(FILES_KEY, listener.files if listener else "base64")
     if form not in ("base64", "bytes"):
-        raise GatewayError(Problem.INVALID_REQUEST, f"The metadata `{FILES_KEY}` must be `base64` or `bytes`.")
+        raise plain_refusal(Problem.INVALID_REQUEST, f"The metadata `{FILES_KEY}` must be `base64` or `bytes`.")
     return form
 
 
@@ -99,7 +99,8 @@ class Exchange:
         try:
             self._body, tenant = await weighing.to_json_within(lease.memory, kind, data, reading, wait_for_room=False)
         except Unreadable as error:
-            raise GatewayError(Problem.INVALID_REQUEST, f"The message {error}.") from None
+            cause = "the protobuf message cannot be read"  # the error may quote a value from it
+            raise GatewayError(Problem.INVALID_REQUEST, f"The message {error}.", cause=cause) from None
         return tenant
 
     async def respond(self, result: Result) -> None:

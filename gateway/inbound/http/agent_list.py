@@ -6,7 +6,7 @@ from gateway.config.agent import WILDCARD
 from gateway.core.handling import Core
 from gateway.core.requests import Request, Result
 from gateway.protocol import jsontext
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import Problem, plain_refusal
 from gateway.protocol.model import Json
 from gateway.upstream.summaries import Summary
 
@@ -18,7 +18,7 @@ async def list_agents(core: Core, request: Request, root: str, query: str) -> Re
     """`root` is the gateway's URL as this caller knows it."""
     principal, catalog = await core.authenticate(request), core.agents.catalog
     if len(words := query.split()) > _MAX_WORDS:
-        error = GatewayError(Problem.INVALID_PARAMS, f"`q` may have at most {_MAX_WORDS} words.")
+        error = plain_refusal(Problem.INVALID_PARAMS, f"`q` may have at most {_MAX_WORDS} words.")
         error.status = 400  # this is not a JSON-RPC call, so 200 would look like a list
         raise error
     request.lease.take_shares({("agents", principal.owner): _SHARE_FACTOR})

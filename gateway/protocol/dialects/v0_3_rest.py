@@ -13,7 +13,7 @@ from gateway.protocol.dialects.dialect import Dialect, with_utc, without
 from gateway.protocol.dialects.shapes import Reading, assign, identifier, mapping, shape
 from gateway.protocol.dialects.v0_3 import Dialect03, encode_configuration
 from gateway.protocol.dialects.v1_0 import PUSH_PARAMS
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import Problem, plain_refusal
 from gateway.protocol.losses import Loss, lose, lose_others
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import SENDS, Operation
@@ -110,7 +110,7 @@ class Dialect03Rest(Dialect):
         if operation is Operation.EXTENDED_CARD:
             return others
         if "/" in params["taskId"]:  # servers read a name only as far as the slash, which gives another task's id
-            raise GatewayError(Problem.INVALID_PARAMS, "This agent's binding cannot carry a task id with a slash.")
+            raise plain_refusal(Problem.INVALID_PARAMS, "This agent's binding cannot carry a task id with a slash.")
         task = TASKS + params["taskId"]
         match operation:
             case Operation.CREATE_PUSH:

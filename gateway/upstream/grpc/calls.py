@@ -84,7 +84,8 @@ class GrpcTransport:
             data = await lease.memory.work(from_json, signature.request, request.body, reading)
         except Unreadable as error:
             message = f"This agent is reached over gRPC, and {error.describe('params')}."
-            raise GatewayError(Problem.INVALID_PARAMS, message) from None
+            cause = "gRPC cannot carry a value in the params"  # the message may quote that value
+            raise GatewayError(Problem.INVALID_PARAMS, message, cause=cause) from None
         channel = await self._server(replica, max(limits.body_bytes, limits.event_bytes)).take()
         # A stream's deadline moves with each event, so only the caller's can be told in advance.
         deadline = lease.caller_deadline if streaming else min(lease.caller_deadline, lease.due + 1)
