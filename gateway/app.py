@@ -25,6 +25,7 @@ from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.config.values import Address
 from gateway.core.handling import Core
+from gateway.holding.heartbeat import BEAT_SECONDS, Heartbeat
 from gateway.inbound.calls import Calls
 from gateway.inbound.http.front import Front
 from gateway.inbound.http.listener import Listener
@@ -93,6 +94,7 @@ class Gateway:
         self._reading_ahead: asyncio.Task[None] | None = None
         self._slots = Slots()
         self._store = build_store(config, stateless=stateless)
+        self._heartbeat = Heartbeat(self._store)
         self._usage = UsageCounter(self._store)
         self._logs = Logs(config.log)
         self._tracer = _build_tracer(config.tracing.otlp_endpoint) if config.tracing.otlp_endpoint else None
@@ -144,6 +146,7 @@ class Gateway:
         chores = (
             repeat(self._leases.expire),
             repeat(self._usage.run),
+            repeat(self._heartbeat.beat, BEAT_SECONDS),
             repeat(self._refresh_keys, _KEY_REFRESH_SECONDS),
             repeat(self._read_quotas, _QUOTA_REFRESH_SECONDS),
         )
@@ -202,6 +205,7 @@ class Gateway:
             slots=self._slots,
             push=PushConfigs(self._store, self._webhooks, relay_url, frozenset(config.push.allow_hosts)),
             metrics=self.metrics,
+            heartbeat=self._heartbeat,
         )
 
     async def reload(self, config: Config) -> None:

@@ -111,6 +111,9 @@ class Lease(Struct, eq=False):
     on_quiet: Callable[[], None] | None = None
     writing: bool = False  # a write to the caller is under way
     access: Any = None  # what the call was allowed, for the core to judge again after a reload
+    holding: bool = False  # once it has been sent, the call goes on without its caller
+    left: bool = False  # the caller has left
+    refund: Callable[[], Coroutine[Any, Any, None]] | None = None  # gives back what the call took from quotas
     on_end: list[Callable[[], None]] = field(default_factory=list)
 
     def require_room(self) -> None:
@@ -148,7 +151,21 @@ class Lease(Struct, eq=False):
 
     def caller_left(self) -> None:
         """Listeners report a caller's leaving here, and never by cancelling the call's task."""
-        self.abort(CALLER_LEFT)
+        self.left = True
+        if not (self.holding and self.report.sent):
+            self.abort(CALLER_LEFT)
+
+    def stop_holding(self) -> None:
+        """For the call's own task, once the agent's work is on record. Raises if the caller has left meanwhile."""
+        was_holding, self.holding = self.holding, False
+        if was_holding and self.left:
+            self.aborted, self.report.outlived = CALLER_LEFT, True
+            self.raise_if_aborted()
+
+    def refund_quotas(self) -> None:
+        if refund := self.refund:
+            self.refund = None
+            self.leases.detach(refund())
 
     def make_way(self) -> None:
         """End the call, because its transfer has stalled and others need its memory."""
@@ -170,7 +187,9 @@ class Lease(Struct, eq=False):
 
     def end_work(self) -> None:
         """Give back all that the call's work held. A refusal can still be written."""
-        self.access = self.on_quiet = None
+        if not self.report.sent:
+            self.refund_quotas()
+        self.access = self.on_quiet = self.refund = None
         while self.on_end:
             self.on_end.pop()()
         self.memory.close()

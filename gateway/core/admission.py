@@ -59,7 +59,7 @@ async def spend(
             if not (verdict := await answer).wait:
                 await store.refund(limits, verdict)
 
-        request.lease.on_end.append(lambda: None if request.report.sent else request.lease.leases.detach(refund()))
+        request.lease.refund = refund
         asked = asyncio.shield(answer)  # the verdict is needed for the refund, also if the caller leaves now
     verdict = await asked
     if verdict.wait:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from gateway.core.hooking import Hooked
 from gateway.core.progress import Content, note_progress
 from gateway.core.requests import Access, Grant, Request
+from gateway.holding.attempt import Attempt
 from gateway.isolation import ids
 from gateway.isolation.gate import Gate, Withheld, keys_of
 from gateway.isolation.records import Records
@@ -31,6 +32,7 @@ class Conversation:
         "_names",
         "_noted",
         "_sending",
+        "attempt",
         "continued",
         "history_length",
         "hooked",
@@ -58,6 +60,7 @@ class Conversation:
         self.continued = bool(grant.task_id)
         self.history_length = history_length
         self.registration: Registration | None = None  # of a webhook that came with a send, until that has a task
+        self.attempt: Attempt | None = None  # of a send that holds
         self._gate = None
         if records and access.agent.isolated:
             self._gate = Gate(records, "" if sending else grant.task_id, grant.adoptions, store_seconds(request))

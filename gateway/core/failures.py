@@ -58,7 +58,7 @@ def _with_outcome(error: GatewayError, request: Request) -> GatewayError:
     serious = error.problem.party != "caller"
     # A call that is turned away before its body is read may be a send too.
     if operation in SENDS or (operation is None and report.binding and serious):
-        facts["delivery"] = delivery = "unknown" if report.sent else "not_sent"
+        facts["delivery"] = delivery = "unknown" if report.sent or report.joined else "not_sent"
         notes += [f"{_DELIVERIES[delivery]} (delivery: {delivery})"] if serious and not report.events else []
     if serious and report.task_id and operation in EVENTS:
         facts["taskId"] = report.task_id

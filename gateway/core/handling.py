@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gateway.auth.principal import Principal
 from gateway.bounds.fairness import Shares
 from gateway.config.agent import WILDCARD
-from gateway.core import cards
+from gateway.core import cards, repeats
 from gateway.core.admission import admit, limits_of, spend, take_slots
 from gateway.core.conversation import Conversation
 from gateway.core.decoding import BY_TASK_ID, decode, decode_for, open_envelope
@@ -53,16 +53,23 @@ class Core(Services):
 
             records = self.records(access)
             limits = limits_of(access, operation, rates=known is not None)  # `_discover` has spent from the rates
-            grant = await admit(self.store, request, access, decoded, records, limits)
+            if records and agent.isolated and operation in SENDS:
+                grant, attempt = await repeats.admit_send(self, request, access, decoded, records, limits)
+            else:
+                grant, attempt = await admit(self.store, request, access, decoded, records, limits), None
             hooked = agent.hooks and Hooked(agent.hooks, request, access)
             if hooked:
                 decoded, grant = await self._run_hooks(request, access, hooked, decoded, grant, records)
+            if attempt and await attempt.earlier_try():
+                grant = await repeats.resolve(self, request, access, decoded, grant, endpoint, attempt)
 
             link = open_link(request, access, grant, endpoint)
             history_length = _use_upstream_ids(decoded, grant)
+            sending = operation in SENDS and not request.report.joined
             conversation = Conversation(
-                request, access, grant, link, records, hooked, sending=operation in SENDS, history_length=history_length
+                request, access, grant, link, records, hooked, sending=sending, history_length=history_length
             )
+            conversation.attempt = attempt
             with reply_deadline(request, agent):
                 return await perform(self, conversation, access, decoded, grant)
         except Exception as raised:

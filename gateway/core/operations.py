@@ -28,7 +28,9 @@ async def perform(
             task = await link.find_task(grant.task_id, 0)
             if access.agent.isolated and not grant.adoptions:  # records the replica that was found
                 await conversation.release(("task", task))
-        in_a_send = operation in SENDS and _WEBHOOK in decoded.params.get("configuration", ())
+        # A repeat registers no webhook, since its first try has done so.
+        sends_now = operation in SENDS and not request.report.joined
+        in_a_send = sends_now and _WEBHOOK in decoded.params.get("configuration", ())
         if (in_a_send or operation is Operation.CREATE_PUSH) and not services.push.relay_url:
             await _require_plain_deliveries(conversation, access, grant)
         if in_a_send:
@@ -41,7 +43,7 @@ async def perform(
             return stream(conversation, decoded)
         result = await _result(services, conversation, access, decoded)
     except GatewayError as error:
-        raise conversation.disguise(error) from None
+        raise await sends.failure(conversation, error) from None
     return Result(await request.lease.memory.work(_encode, request, access, operation, result))
 
 

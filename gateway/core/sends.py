@@ -1,6 +1,7 @@
 """A send that does not stream, with the outcome and the error codes that its caller was promised."""
 
 from gateway.core.conversation import Conversation
+from gateway.core.holding import is_running, kept_outcome, note_answer
 from gateway.core.source import Source
 from gateway.protocol import model
 from gateway.protocol.errors import AgentError, GatewayError, Problem
@@ -10,21 +11,47 @@ from gateway.protocol.streams import finished_error
 
 
 async def send(conversation: Conversation, params: Json) -> Event:
-    kind, body = await send_once(conversation, params)
-    if kind == "task" and body["status"]["state"] in model.RUNNING and body["id"]:
-        at_once = params.get("configuration", {}).get("returnImmediately", not conversation.link.pair.waits_unasked)
-        return kind, body if at_once else await _outcome(conversation, body)
-    return kind, body
+    attempt = conversation.attempt
+    if attempt and attempt.joined:
+        kept = await kept_outcome(conversation, attempt.joined)
+        event = kept or ("task", await conversation.fetch(conversation.history_length))
+    else:
+        event = await send_once(conversation, params)
+        if attempt and not _must_wait(conversation, params, event):
+            attempt.expect_answer()
+        event = await conversation.release(event)
+    if _must_wait(conversation, params, event):
+        if attempt:
+            attempt.name_task(conversation.ids[0])
+        event = "task", await _outcome(conversation, event[1])
+    if attempt:
+        await note_answer(conversation, attempt, event)
+    return event
+
+
+def _must_wait(conversation: Conversation, params: Json, event: Event) -> bool:
+    if not is_running(event) or not event[1].get("id", conversation.ids[0]):
+        return False
+    return not params.get("configuration", {}).get("returnImmediately", not conversation.link.pair.waits_unasked)
 
 
 async def send_once(conversation: Conversation, params: Json) -> Event:
+    """The agent's task or message, which must go to `Conversation.release` next."""
     try:
         event: Event = await conversation.link.call(Operation.SEND, params)
     except AgentError as error:
         raise await clarify(conversation, error) from None
     if event[0] not in ("task", "message"):
         raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered a send with neither task nor message.")
-    return await conversation.release(event)
+    return event
+
+
+async def failure(conversation: Conversation, error: GatewayError) -> GatewayError:
+    """The error as the caller is to see it. If it answers a send that holds, it is what a repeat gets too."""
+    error = conversation.disguise(error)
+    if conversation.attempt:
+        await conversation.attempt.fail(error)
+    return error
 
 
 async def clarify(conversation: Conversation, error: AgentError) -> GatewayError:

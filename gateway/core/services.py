@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.agents.limits import Slots
 from gateway.config.schema import Config
 from gateway.core.requests import Access
+from gateway.holding.heartbeat import Heartbeat
 from gateway.isolation.records import Records
 from gateway.push.configs import PushConfigs
 from gateway.store.contract import Store
@@ -27,6 +28,7 @@ class Services:
     slots: Slots
     push: PushConfigs
     metrics: Metrics
+    heartbeat: Heartbeat
 
     def records(self, access: Access) -> Records | None:
         """None for an agent that needs no records."""

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from gateway.bounds.memory import LARGE_BYTES
 from gateway.core import sends
 from gateway.core.conversation import Conversation
+from gateway.core.holding import kept_outcome, note_events
 from gateway.core.requests import Decoded, Events, Request
 from gateway.core.source import NOT_STREAMED, Source, follow, streams
 from gateway.protocol.errors import AgentError, GatewayError
@@ -21,11 +22,15 @@ from gateway.upstream.errors import TOO_SLOW
 async def stream(conversation: Conversation, decoded: Decoded) -> Events:
     request, link, source = conversation.request, conversation.link, Source(conversation)
     subscription = decoded.operation is Operation.SUBSCRIBE
-    memory = request.lease.memory
+    memory, attempt = request.lease.memory, conversation.attempt
     ready: list[bytes] = []
     try:
         if subscription:
             first: Update = await source.subscribe(decoded.params)
+        elif attempt and attempt.joined:
+            kept = await kept_outcome(conversation, attempt.joined)
+            first = _as_update(kept) if kept else await source.subscribe({"taskId": attempt.task_id})
+            del kept
         elif streams(link):
             if await source.send(decoded.params):
                 yield []
@@ -38,12 +43,14 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
             link.pair.caller,
             link.pair.upstream,
             subscription=subscription,
-            continued=conversation.continued,
+            continued=conversation.continued and not request.report.joined,
             lost=request.report.lost,
         )
         async with aclosing(follow(source, rules, first)) as batches:
             del first
             async for events in batches:
+                if attempt and not attempt.is_answered:
+                    await note_events(conversation, attempt, events)
                 if memory.held > LARGE_BYTES:
                     await _add_large(conversation, events, ready)
                 else:
@@ -53,11 +60,13 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
                 events.clear()
                 yield ready
                 ready.clear()  # the wait for the next may take hours
+                if attempt:
+                    attempt.delivered = attempt.is_answered
     except GatewayError as error:
         source.close()
         if ready:
             yield ready  # the events before a failure are still the caller's
-        raise conversation.disguise(error) from None
+        raise await sends.failure(conversation, error) from None
     finally:
         source.close()
 
@@ -86,8 +95,11 @@ async def _send_without_stream(source: Source, params: Json) -> Update:
     # An early answer about a continued task could still show the question that this send answers.
     params.setdefault("configuration", {})["returnImmediately"] = not conversation.continued
     with conversation.request.lease.deadline(conversation.link.timeouts.reply, TOO_SLOW):
-        kind, body = await sends.send_once(conversation, params)
-    return Snapshot(body) if kind == "task" else [(kind, body)]
+        return _as_update(await conversation.release(await sends.send_once(conversation, params)))
+
+
+def _as_update(event: Event) -> Update:
+    return Snapshot(event[1]) if event[0] == "task" else [event]
 
 
 def _drop_request(conversation: Conversation, decoded: Decoded) -> None:

@@ -50,5 +50,7 @@ class CallReport(Struct):
     events: int = 0
     resumes: int = 0  # subscriptions made to go on with a stream that was cut
     polls: int = 0  # reads of a task that the caller waited for
+    joined: bool = False  # the send repeated an earlier one, and was not sent again
+    outlived: bool = False  # the send's task or answer was recorded after its caller had left
     hook_seconds: float = 0  # spent in the agent's hooks, over the whole call
     span: object = None  # the tracer's own

@@ -51,6 +51,8 @@ class _CallLine(_Line, gc=False):
     events: int = 0
     resumes: int = 0
     polls: int = 0
+    joined: bool = False
+    outlived: bool = False
     sunset: bool = False
     agent_id: str = ""
     hook_ms: float | None = None
@@ -166,6 +168,8 @@ class Logs:
             call.events,
             call.resumes,
             call.polls,
+            call.joined,
+            call.outlived,
             call.sunset,
         )
         if call.agent_id:

@@ -73,6 +73,8 @@ class Metrics:
         self._sunset = counter("sunset_calls", "Calls in a dialect whose end is announced.", "agent", "dialect")
         self._resumes = counter("stream_resumes", "Subscriptions made to go on with a stream that was cut.", "agent")
         self._polls = counter("task_polls", "Reads of tasks that callers waited for.", "agent")
+        self._joined = counter("joined_sends", "Repeated sends that joined their first try.", "agent")
+        self._outlived = counter("outlived_sends", "Sends that were finished for a caller who had left.", "agent")
         self._events = counter("stream_events", "Events sent on streams that have ended.", "agent")
         self._lost = counter("lost_fields", "Fields that translation dropped.", "agent", "field")
         self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
@@ -114,6 +116,10 @@ class Metrics:
             self._resumes(agent).inc(call.resumes)
         if call.polls:
             self._polls(agent).inc(call.polls)
+        if call.joined:
+            self._joined(agent).inc()
+        if call.outlived:
+            self._outlived(agent).inc()
         if call.sunset:
             self._sunset(agent, call.dialect).inc()
         if call.hook_seconds:

@@ -71,7 +71,7 @@ async def test_a_refused_call_spends_nothing_and_a_cancel_is_never_refused(
     assert (await ask(http, gateway.url, rpc("tasks/cancel", {"id": task}), user())).result["id"] == task
 
 
-async def test_open_calls_are_capped_until_they_end_or_their_caller_leaves(serve, http, upstream, user):
+async def test_open_calls_are_capped_until_they_end_even_if_their_caller_leaves(serve, http, upstream, user):
     gateway = await serve(rate_limit={"concurrent": 3, "per_caller_concurrent": 2})
     task = (await ask(http, gateway.url, send(), user())).result["id"]
     finish = asyncio.Event()
@@ -100,8 +100,12 @@ async def test_open_calls_are_capped_until_they_end_or_their_caller_leaves(serve
     assert await limit_met_by("cy") == "concurrent"
     assert (await ask(http, gateway.url, rpc("tasks/cancel", {"id": task}), user())).result["id"] == task
     leaving.cancel()
+    assert await limit_met_by("cy") == "concurrent", "the agent is still working for the caller that left"
+    finish.set()
     await until(lambda: any(line.get("outcome") == "disconnected" for line in gateway.log()))
-    held.append(await hold("cy"))
+    assert await statuses(held) == {200: 2}
+    finish.clear()
+    held = [await hold(name) for name in ("alice", "bob", "cy")]
     finish.set()
     assert await statuses(held) == {200: 3}
     assert (await ask(http, gateway.url, send(), user())).result

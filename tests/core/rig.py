@@ -13,6 +13,7 @@ from gateway.bounds.leases import Leases
 from gateway.config.schema import Config
 from gateway.core.handling import Core
 from gateway.core.requests import Request, Result
+from gateway.holding.heartbeat import Heartbeat
 from gateway.protocol.bindings.negotiation import negotiate_jsonrpc
 from gateway.protocol.errors import GatewayError
 from gateway.push.configs import PushConfigs
@@ -82,7 +83,16 @@ class Rig:
         for agent in agents.by_name.values():
             agent.upstream.send = self._send
         push = PushConfigs(self.store, None, None, frozenset())
-        self.core = Core(config, agents, Authenticator(config.auth, None), self.store, Slots(), push, Metrics())
+        self.core = Core(
+            config,
+            agents,
+            Authenticator(config.auth, None),
+            self.store,
+            Slots(),
+            push,
+            Metrics(),
+            Heartbeat(self.store),
+        )
 
     async def _send(self, replica, target, request, *_, on_sent, **__):
         on_sent()

@@ -231,7 +231,8 @@ async def test_open_streams_do_not_keep_their_requests(tmp_path, upstream):
     bodies += [send("1.0", stream=True, **{name: large}) for name in ("contextId", "messageId")]
     async with Stage(tmp_path, {"agents": {"a": upstream.agent()}}) as stage:
         before = memory(stage)
-        for body in bodies * 20:
+        for number, body in enumerate(bodies * 20):
+            body["params"]["metadata"] = {"number": number}  # otherwise it would join the first of its kind
             await (await stage.connect("alice", "a", body, V1)).send().reader.readuntil(b"jsonrpc")
         assert upstream.open >= 20
         assert memory(stage) - before < 60 * MIB

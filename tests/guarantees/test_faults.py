@@ -185,15 +185,22 @@ async def test_a_caller_that_fails_before_its_request_is_whole(world, stage, fau
 
 
 @pytest.mark.parametrize("fault", ["close", "reset"])
-async def test_a_caller_that_leaves_while_the_upstream_works_ends_the_upstreams_call(world, stage, fault):
+async def test_a_caller_that_leaves_ends_the_upstreams_call_once_the_task_is_named(world, stage, fault):
     upstream, phases = world.upstream, ["reply", "first event", "later event"]
+    may_name = asyncio.Event()
 
     async def answer(call):
         phase = call.json["params"]["message"]["metadata"]["phase"]
         working = {"task": upstream.task(str(uuid.uuid4()), str(uuid.uuid4()), "working")}
         if phase != "reply":
             await call.open_stream(*[working] * (phase == "later event"))
-        await asyncio.Event().wait()
+        if phase != "later event":
+            await may_name.wait()
+        if phase == "reply":
+            return call.result(working)
+        if phase == "first event":
+            await call.emit(working)
+        return await asyncio.Event().wait()
 
     upstream.answer, heard = answer, len(upstream.calls)
     try:
@@ -206,7 +213,12 @@ async def test_a_caller_that_leaves_while_the_upstream_works_ends_the_upstreams_
         await until(lambda: upstream.open == len(peers))
         for peer in peers:
             leave(peer, fault)
-            assert (await stage.logged(peer.request_id))["outcome"] == "disconnected"
+        await until(lambda: upstream.open == 2)
+        may_name.set()
+        lines = [await stage.logged(peer.request_id) for peer in peers]
+        assert [(it["outcome"], "outlived" in it) for it in lines] == [
+            ("disconnected", it) for it in (True, True, False)
+        ]
         await until(lambda: upstream.open == 0)
     finally:
         upstream.answer = upstream.complete

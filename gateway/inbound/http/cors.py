@@ -6,7 +6,10 @@ from aiohttp import web
 
 from gateway.protocol.errors import GatewayError, Problem
 
-_EXPOSED = "WWW-Authenticate, Retry-After, X-Request-Id, A2A-Extensions, X-A2A-Extensions, ETag, Sunset, Link"
+_EXPOSED = (
+    "WWW-Authenticate, Retry-After, X-Request-Id, A2A-Extensions, X-A2A-Extensions, ETag, Sunset, Link, "
+    "Idempotent-Replayed"
+)
 _PLAIN = re.compile(r"[ -~]{1,4096}")
 
 

@@ -1,0 +1,53 @@
+"""Between a conversation and its `Attempt`: what a first try has learnt, and what a repeat is given."""
+
+from gateway.core.conversation import Conversation
+from gateway.holding.answers import Answer
+from gateway.holding.attempt import Attempt
+from gateway.protocol import model
+from gateway.protocol.dialects import DIALECTS
+from gateway.protocol.dialects.shapes import Reading
+from gateway.protocol.model import Event
+
+
+async def note_answer(conversation: Conversation, attempt: Attempt, event: Event) -> None:
+    """`event` is the released task, message or last status with which the send is answered."""
+    link, kind = conversation.link, event[0]
+    answer = Answer(
+        "" if kind == "message" else conversation.ids[0],
+        None if kind == "statusUpdate" else event,
+        dialect=link.pair.caller.version if link.pair.keeps_unknown_fields else "",
+    )
+    await attempt.answer(answer, link.last_reply_bytes)
+
+
+async def note_events(conversation: Conversation, attempt: Attempt, events: list[Event]) -> None:
+    """Call this before a stream's events are written. Callers often hang up at the first settled state."""
+    kind, body = event = events[-1]
+    if kind == "message":
+        await note_answer(conversation, attempt, event)
+    elif kind == "artifactUpdate" or (state := body["status"]["state"]) not in model.SETTLED:
+        attempt.name_task(conversation.ids[0])
+    # A continued task opens with the question that this send answers, which a repeat must not take for the outcome.
+    elif kind != "task" or state in model.FINISHED or attempt.task_id or not conversation.continued:
+        await note_answer(conversation, attempt, event)
+
+
+async def kept_outcome(conversation: Conversation, answer: Answer) -> Event | None:
+    """The first try's message or settled task, released for the repeat. Any other task is to be read from the agent."""
+    if not answer.event or (answer.event[0] == "task" and answer.task_id and is_running(answer.event)):
+        return None
+    event, lost = answer.event, conversation.request.report.lost
+    if answer.dialect and not conversation.link.pair.keeps_unknown_fields:
+        # The first try's reply was not translated, so it may have fields that this caller's dialect lacks.
+        dialect = DIALECTS[answer.dialect]
+        work = conversation.request.lease.memory.work
+        event = await work(
+            dialect.decode_event, await work(dialect.encode_event, event, lost), Reading(False, False, lost)
+        )
+    if event[0] == "task":
+        model.trim_history(event[1], conversation.history_length)
+    return await conversation.release(event)
+
+
+def is_running(event: Event) -> bool:
+    return event[0] == "task" and event[1]["status"]["state"] in model.RUNNING

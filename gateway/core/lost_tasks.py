@@ -1,0 +1,103 @@
+"""Looking at the agent for the task of a send that broke off before the task was named.
+
+Nothing that is read here reaches the caller. The task that is found is claimed like the reply to a send.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from gateway.core.conversation import Conversation
+from gateway.core.linking import open_link
+from gateway.core.requests import Access, Decoded, Grant, Request
+from gateway.holding.fingerprint import storable_id
+from gateway.isolation import ids
+from gateway.isolation.keys import Key, Owner
+from gateway.isolation.records import Records
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.model import Json
+from gateway.protocol.operations import Operation
+from gateway.upstream.errors import TOO_SLOW
+from gateway.upstream.link import Link
+
+if TYPE_CHECKING:
+    from gateway.upstream.endpoints import Endpoint
+
+_PAGES, _PAGE_SIZE, _SECONDS = 4, 50, 10
+
+
+async def find_lost_task(
+    request: Request,
+    access: Access,
+    decoded: Decoded,
+    grant: Grant,
+    endpoint: Endpoint,
+    records: Records,
+    first_id: str,
+) -> str:
+    """The task's id, or nothing. `first_id` is the first try's message id, if it may differ from this call's."""
+    message, lease = decoded.params["message"], request.lease
+    message_id = await _as_the_agent_got_it(records, first_id or storable_id(records.owner, message["messageId"]))
+    link = open_link(request, access, grant, endpoint)
+    try:
+        with lease.deadline(_SECONDS, TOO_SLOW):
+            async with aclosing(_candidates(link, grant)) as tasks:
+                async for task in tasks:
+                    if _holds(task, message_id, message) and await _may_be_lost(records, task["id"], message_id):
+                        conversation = Conversation(request, access, grant, link, records, None, sending=True)
+                        await conversation.release(("task", task))
+                        return conversation.ids[0]
+    except GatewayError:
+        lease.raise_if_aborted()
+    finally:
+        link.close()
+        lease.memory.release()
+    return ""
+
+
+async def _as_the_agent_got_it(records: Records, message_id: str) -> str:
+    """A random UUID reaches the agent derived if another caller has used it first."""
+    if ids.is_random_uuid(message_id):
+        key = Key("message", message_id)
+        if (await records.lookup([key])).owners[key] is not Owner.MINE:
+            return ids.derive(records.owner, message_id)
+    return message_id
+
+
+async def _candidates(link: Link, grant: Grant) -> AsyncGenerator[Json, None]:
+    """The task that the send continued; otherwise the newest tasks, of each replica that may have taken it."""
+    if grant.task_id:
+        yield await link.find_task(grant.task_id)
+    elif Operation.LIST_TASKS in link.endpoint.dialect.methods:
+        anywhere = link.has_replicas and not link.tag
+        for tag in [it.tag for it in link.to.upstream.replicas.all] if anywhere else [link.tag]:
+            link.close()
+            link.tag = tag
+            params: Json = {"pageSize": _PAGE_SIZE} | ({"contextId": grant.context_id} if grant.context_id else {})
+            for _ in range(_PAGES):
+                link.sender.lease.memory.release()
+                page = await link.call(Operation.LIST_TASKS, params)
+                for task in page["tasks"]:
+                    yield task
+                if not page.get("nextPageToken"):
+                    break
+                params["pageToken"] = page["nextPageToken"]
+
+
+def _holds(task: Json, message_id: str, message: Json) -> bool:
+    """Scripts reuse ids, so the texts are compared too. Other parts are not, since agents respell numbers and files."""
+    sent = (it for it in task.get("history", ()) if it.get("messageId") == message_id)
+    return bool(task.get("id")) and any(_texts(it) == _texts(message) for it in sent)
+
+
+def _texts(message: Json) -> list[object]:
+    return [part.get("text") for part in message.get("parts", ())]
+
+
+async def _may_be_lost(records: Records, task_id: str, message_id: str) -> bool:
+    """With an id such as "1", a task that the caller already has is most likely from an earlier run of its script."""
+    key = Key("task", task_id)
+    owner = (await records.lookup([key])).owners[key]
+    return owner is Owner.NOBODY or (owner is Owner.MINE and ids.is_random_uuid(message_id))

@@ -1,0 +1,244 @@
+"""One call's part in a send: as its first try, or as a repeat. Every change in `table` is made here."""
+
+import contextlib
+import math
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from gateway.bounds.leases import Lease
+from gateway.bounds.memory import UNCOUNTED_BYTES, Reservation
+from gateway.holding import answers
+from gateway.holding.answers import Answer
+from gateway.holding.fingerprint import Fingerprint
+from gateway.holding.heartbeat import Heartbeat
+from gateway.holding.table import ANSWERED, KEEP_SECONDS, RUNNING, UNKNOWN, Record
+from gateway.protocol.errors import AgentError, GatewayError, Problem
+from gateway.store.contract import Store, StoreDown
+from gateway.store.retrying import retry_while_down
+
+_DOWN = "the record of a send could not be reached"
+
+
+class Attempt:
+    """Making one queues its claim, which then shares the round trip that admits the call."""
+
+    __slots__ = (
+        "_answer_is_stored",
+        "_claim",
+        "_found",
+        "_heartbeat",
+        "_is_first",
+        "_is_kept",
+        "_is_removed",
+        "_lease",
+        "_may_be_removed",
+        "_owner",
+        "_queued",
+        "_record",
+        "_room",
+        "_seconds",
+        "_store",
+        "_text",
+        "delivered",
+        "fingerprint",
+        "is_answered",
+        "joined",
+        "task_id",
+    )
+
+    def __init__(
+        self, store: Store, heartbeat: Heartbeat, lease: Lease, owner: bytes, fingerprint: Fingerprint, seconds: float
+    ) -> None:
+        self._store, self._heartbeat, self._lease, self._owner = store, heartbeat, lease, owner
+        self.fingerprint, self._seconds = fingerprint, seconds
+        self.joined: Answer | None = None  # the first try's answer, if this call is a repeat that has it
+        self.task_id = ""
+        self.is_answered = False  # `answer` was called
+        self.delivered = False  # the caller has the whole answer, however the call ends
+        self._text = b""  # the encoded answer, if it is small enough to keep
+        self._room: Reservation | None = None
+        self._queued: Awaitable[bytes | None] | None = None  # a change that was made without waiting for it
+        self._answer_is_stored = self._is_kept = self._is_removed = self._may_be_removed = False
+        self._found: bytes | None = None
+        self._claim = self._begin_try(b"")
+        lease.caller_deadline = math.inf  # a gRPC upstream would stop the work at the caller's deadline
+        lease.on_end.append(self._end)
+
+    # Becoming the first try
+
+    def _begin_try(self, expected: bytes) -> Awaitable[bytes | None]:
+        """Until the store says otherwise, the call counts as the first try, so its end removes an unconfirmed claim."""
+        fingerprint, try_id = self.fingerprint, self._heartbeat.open_try(self._lease, self._seconds)
+        self._record = Record(try_id, RUNNING, fingerprint.content, fingerprint.message_id)
+        self._is_first = self._lease.holding = True
+        return self._store.swap(fingerprint.name, expected, self._record.pack(), KEEP_SECONDS)
+
+    def _give_way(self) -> None:
+        self._heartbeat.close_try(self._record.try_id)
+        self._is_first = self._lease.holding = False
+
+    async def earlier_try(self) -> Record | None:
+        """The record that was in the way of the claim. None means that this call is the first try."""
+        if self._found is None:
+            self._found = _reached(await self._claim)
+        if not self._found:
+            return None
+        self._give_way()
+        return Record.unpack(self._found)
+
+    async def take_over(self, record: Record | None) -> tuple[bool, Record | None]:
+        """Become the first try in place of `record`. Returns whether that worked, and the record that was found."""
+        found = Record.unpack(_reached(await self._begin_try(record.try_id + record.state if record else b"")))
+        if found != record:
+            self._give_way()
+        return self._is_first, found
+
+    # As a repeat
+
+    async def read(self) -> Record | None:
+        return Record.unpack(await self._swap(b"", b""))
+
+    async def change(self, record: Record, before: bytes, after: bytes, task_id: str = "") -> Record | None:
+        """Change the state of another call's try, if it is still `before`. Returns the record as it then is."""
+        changed = replace(record, state=after, task_id=task_id)
+        found = await self._swap(record.try_id + before, changed.pack())
+        return changed if found.startswith(record.try_id + before) else Record.unpack(found)
+
+    async def read_answer(self, record: Record) -> Answer | None:
+        sealed, memory = await self._store.read_answer(self._owner, record.try_id), self._lease.memory
+        if not (text := sealed and answers.unseal(self.fingerprint.secret, record.try_id, sealed)):
+            return None
+        await memory.grow(len(text), wait_for_room=True)
+        await memory.grow_to_translate(text, wait_for_room=True)
+        self._answer_is_stored = True
+        return await memory.work(answers.decode, text)
+
+    def join(self, record: Record, answer: Answer, *, is_gone: bool) -> None:
+        """`is_gone` says that the record was removed while this call waited."""
+        self._record, self.joined, self.task_id, self._may_be_removed = record, answer, answer.task_id, is_gone
+
+    # The agent's answer
+
+    def expect_answer(self) -> None:
+        """Queue the removal that `answer` needs, so that it shares the round trip that records the reply's ids."""
+        if not (self.fingerprint.content or self._lease.left):
+            self._may_be_removed = True
+            self._queued = self._store.swap(self.fingerprint.name, self._record.try_id + RUNNING, b"")
+
+    def name_task(self, task_id: str) -> None:
+        """From now on a repeat can follow the task, so this call raises if its caller has left."""
+        if self._is_first and not self.task_id:
+            self.task_id = task_id
+            self._queued = self._store.swap(self.fingerprint.name, self._record.try_id, self._answered(), KEEP_SECONDS)
+            self._heartbeat.close_try(self._record.try_id)
+            self._lease.stop_holding()
+
+    async def answer(self, answer: Answer, reply_bytes: int = 0) -> None:
+        """Call this before the answer is written, so that the caller's next send finds the record settled.
+
+        Raises if the caller has left. `reply_bytes` is the memory that the agent's reply took.
+        """
+        self.is_answered, self.task_id = True, answer.task_id
+        # A reply takes a few times its size. One that is plainly too large to keep is not even encoded.
+        if not self._answer_is_stored and reply_bytes <= 8 * answers.MAX_BYTES:
+            text = await self._lease.memory.work(answer.encode)
+            if len(text) <= UNCOUNTED_BYTES or await self._has_room_for(len(text)):
+                self._text = text
+        with contextlib.suppress(StoreDown):  # the caller still gets its answer, and `_end` tries again
+            await (self._keep() if self.fingerprint.content or self._lease.left else self._remove())
+        self._lease.stop_holding()
+
+    async def fail(self, error: GatewayError) -> None:
+        """The agent's refusal of a send is an answer. Once there is a task, only the loss of that task is one."""
+        if self.task_id:
+            is_answer = error.problem is Problem.TASK_NOT_FOUND
+        elif self.joined:
+            is_answer = error.status == 200 or error.problem is Problem.OUTCOME_UNKNOWN
+        else:
+            is_answer = error.status == 200 and self._lease.report.sent
+        if is_answer and not self.is_answered:
+            told = error.code, error.message, error.data if isinstance(error, AgentError) else None
+            await self.answer(Answer(self.task_id, error=told))
+            self.delivered = True
+
+    async def _has_room_for(self, size: int) -> bool:
+        """The text may be needed after the call has given its own memory back, so it is counted apart."""
+        if size > answers.MAX_BYTES:
+            return False
+        lease = self._lease
+        self._room = lease.leases.budget.reserve(lease.limits, lease.memory.shares)
+        try:
+            await self._room.grow(size, wait_for_room=False)
+        except GatewayError:
+            return False
+        return True
+
+    # Settling the record
+
+    def _end(self) -> None:
+        """The call is over. Usually the record is already right; otherwise it is settled beside the other calls."""
+        lease, report = self._lease, self._lease.report
+        self._heartbeat.close_try(self._record.try_id)
+        lease.holding, settle = False, None
+        if self.is_answered or self.task_id:
+            in_full = (
+                self.delivered or report.outcome == "ok" or (report.error and report.error.fault == "hook_refused")
+            )
+            if in_full and not self.fingerprint.content:
+                settle = None if self._is_removed else self._remove
+            elif not self._is_kept:
+                settle = self._keep
+        elif self._is_first:
+            settle = self._give_up if report.sent else self._withdraw
+        if settle:
+            lease.leases.detach(self._settle(settle))
+        elif self._room:
+            self._room.close()
+
+    async def _settle(self, change: Callable[[], Awaitable[None]]) -> None:
+        with self._room or contextlib.nullcontext():
+            await retry_while_down(self._lease.limits.store_seconds, change)
+
+    async def _keep(self) -> None:
+        if self._is_first or self._may_be_removed:  # any other repeat has changed nothing
+            await self._store_answer()
+            if not await self._swap(self._record.try_id, self._answered()) and self._may_be_removed:
+                await self._swap(b"", self._answered())
+        self._is_kept = True
+
+    async def _remove(self) -> None:
+        """The repeats that are waiting find the answer by the try's id, also once the record is gone."""
+        try_id, queued, self._queued = self._record.try_id, self._queued, None
+        was_removal, self._may_be_removed = self._may_be_removed or not queued, True
+        found = _reached(await queued) if queued else await self._swap(try_id + RUNNING, b"")
+        if not (was_removal and found.startswith(try_id + RUNNING)):
+            if not found.startswith(try_id + RUNNING):
+                await self._store_answer()
+            await self._swap(try_id, b"")
+        self._is_removed = True
+
+    async def _give_up(self) -> None:
+        await self._swap(self._record.try_id, replace(self._record, state=UNKNOWN).pack())
+
+    async def _withdraw(self) -> None:
+        await self._swap(self._record.try_id, b"")
+
+    async def _store_answer(self) -> None:
+        if not self._answer_is_stored:
+            try_id, text = self._record.try_id, self._text or Answer(self.task_id).encode()
+            sealed = answers.seal(self.fingerprint.secret, try_id, text)
+            await self._store.keep_answer(self._owner, try_id, sealed, KEEP_SECONDS)
+            self._answer_is_stored = True
+
+    def _answered(self) -> bytes:
+        return replace(self._record, state=ANSWERED, task_id=self.task_id).pack()
+
+    async def _swap(self, expected: bytes, value: bytes) -> bytes:
+        return _reached(await self._store.swap(self.fingerprint.name, expected, value, KEEP_SECONDS))
+
+
+def _reached(found: bytes | None) -> bytes:
+    if found is None:
+        raise StoreDown(_DOWN)
+    return found

@@ -1,0 +1,52 @@
+"""Which sends are the same. The digests are stored, so their inputs are part of format 3."""
+
+from hashlib import blake2b
+
+import msgspec
+
+from gateway.isolation import ids
+from gateway.protocol.model import Json
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Fingerprint(msgspec.Struct, frozen=True, gc=False):
+    """`content` and `message_id` are empty for a send with no key, since its `name` already covers both."""
+
+    name: bytes  # of the record in the store
+    secret: bytes  # seals the answer. It is never stored, so only a repeat of the request can open that.
+    content: str = ""
+    message_id: str = ""
+
+
+def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerprint:
+    """The content is read from the model, so it is the same in each dialect and binding.
+
+    It leaves out `configuration`, which says how to answer and holds a webhook's secret. With a key it also leaves out
+    the `messageId`, because a program that builds its message again gets a new one.
+    """
+    message = params["message"]
+    get = message.get
+    content = (
+        agent_id,
+        key.encode(errors="surrogatepass"),
+        "" if key else message["messageId"],
+        message["role"],
+        message["parts"],
+        get("taskId") or None,
+        get("contextId") or None,
+        get("referenceTaskIds") or None,
+        get("extensions") or None,
+        get("metadata") or None,
+        params.get("metadata") or None,
+    )
+    digest = blake2b(_encode(content), salt=owner).digest()
+    if not key:
+        return Fingerprint(digest[:16], digest[32:])
+    name = blake2b(_encode(content[:2]), salt=owner).digest()[:16]
+    return Fingerprint(name, digest[32:], digest[16:32].hex(), storable_id(owner, message["messageId"]))
+
+
+def storable_id(owner: bytes, message_id: str) -> str:
+    """A random UUID as it is, and any other id derived, as the agent gets it."""
+    return message_id if ids.is_random_uuid(message_id) else ids.derive(owner, message_id)
