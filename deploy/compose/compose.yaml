@@ -14,6 +14,7 @@ services:
       - 127.0.0.1:9090:9090
     volumes:
       - ./config:/etc/a2a-gateway:ro  # the folder: a mounted file misses an editor's save
+      - store-key:/etc/a2a-gateway-store-key:ro
     extra_hosts:
       - host.docker.internal:host-gateway
     read_only: true
@@ -23,6 +24,16 @@ services:
     restart: unless-stopped
     depends_on:
       redis: {condition: service_healthy}
+      store-key: {condition: service_completed_successfully}
+
+  # Makes the gateway's `store_key` at the first start. It only needs a shell, so it borrows Redis's image.
+  store-key:
+    image: redis:7
+    entrypoint: [sh, -c, "test -s key || head -c 32 /dev/urandom | base64 > key"]
+    working_dir: /store-key
+    volumes:
+      - store-key:/store-key
+    network_mode: none
 
   redis:
     image: redis:7
@@ -47,5 +58,6 @@ services:
     restart: unless-stopped
 
 volumes:
+  store-key:
   redis:
   prometheus:

@@ -191,6 +191,12 @@ async def test_redis_must_persist_and_not_evict(check, agents, tmp_path, options
     assert report.status == (result == "FAIL")
 
 
+async def test_redis_without_a_store_key_is_told_what_is_off(check, agents, redis_server):
+    redis = {"url": redis_server.url, "timeout": 10}
+    (await check(agents, redis=redis)).shows("store_key", "partly", "not retried", "openssl rand")
+    assert "store_key" not in (await check(agents, redis=redis, store_key="k" * 32)).rows
+
+
 async def test_the_state_folder_must_be_usable(check, agents, start_gateway, tmp_path):
     (await check(agents, state_dir="config.yaml/state")).shows("store", "FAIL", "writable folder")
     await start_gateway({"agents": agents})

@@ -48,6 +48,17 @@ def test_unsafe_or_mistaken_values_are_refused(example, values, remedy):
         render(example, **values)
 
 
+def test_the_chart_makes_a_store_key_only_for_redis_without_one():
+    def key_of(manifests):
+        config = yaml.safe_load(find(manifests, "ConfigMap", NAME)["data"]["config.yaml"])
+        return config.get("store_key"), bool(find(manifests, "Secret"))
+
+    own = {"file": "/etc/secrets/gateway/store-key"}
+    assert key_of(render("production")) == ({"file": "/etc/a2a-gateway-store-key/key"}, True)
+    assert key_of(render("production", config={"store_key": own})) == (own, False)
+    assert key_of(render("single")) == (None, False)
+
+
 def test_every_optional_value_lands_in_a_valid_place():
     def marks(name):
         return {"mark": name}

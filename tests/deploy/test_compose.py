@@ -1,5 +1,6 @@
 import hashlib
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,11 @@ def services(agent_url="http://127.0.0.1/"):
     env = {"AGENT_URL": agent_url, "KEY_SHA256": hashlib.sha256(KEY.encode()).hexdigest()}
     text = run("docker-compose", "--file", DEPLOY / "compose/compose.yaml", "config", "--format", "json", env=env)
     return json.loads(text)["services"]
+
+
+def make_key(service, folder):
+    subprocess.run(service["entrypoint"], cwd=folder, check=True)
+    return (folder / "key").read_text()
 
 
 def test_a_missing_variable_is_explained():
@@ -46,7 +52,13 @@ async def test_the_gateway_serves_on_its_redis_and_prometheus_would_find_it(tmp_
 
         port = free_port()
         with Server([*store["command"], "--bind", "127.0.0.1", "--port", port], port, tmp_path):
-            [mount] = gateway["volumes"]
+            mount, key_mount = gateway["volumes"]
+            maker = services()["store-key"]
+            assert [(it["source"], it["target"]) for it in maker["volumes"]] == [
+                (key_mount["source"], maker["working_dir"])
+            ]
+            (folder := container.path(key_mount["target"])).mkdir(parents=True)
+            assert make_key(maker, folder) == make_key(maker, folder)
             text = Path(mount["source"], "config.yaml").read_text().replace("//redis:6379", f"//127.0.0.1:{port}")
             container.configure(f"{mount['target']}/config.yaml", text, agent)
             async with container.running(

@@ -1,5 +1,6 @@
 """What holds for every Kubernetes manifest: the chart's, for each example, and the sidecar's."""
 
+import base64
 import re
 
 import kubernetes_validate
@@ -124,8 +125,11 @@ async def test_the_gateway_serves_where_the_probes_and_services_point(
     secrets = {"redis-url": redis_server.url, "revenue-token": "for-revenue", "admin-token": "for-the-console"}
     for folder, volume in mounts.items():
         container.path(folder).mkdir(parents=True)
-        for key, value in secrets.items() if "secret" in volume else ():
-            container.write(f"{folder}/{key}", value)
+        if "secret" in volume:
+            made = find(manifests, "Secret", volume["secret"]["secretName"])
+            values = {key: base64.b64decode(it).decode() for key, it in made["data"].items()} if made else secrets
+            for key, value in values.items():
+                container.write(f"{folder}/{key}", value)
     services = {}
     for service in (manifest["spec"] for manifest in manifests if manifest["kind"] == "Service"):
         assert service["selector"].items() <= deployment["template"]["metadata"]["labels"].items()

@@ -21,7 +21,10 @@ async def try_store(trial: Trial) -> list[Row]:
         except StoreDown as error:
             return [Finding("FAIL", error.cause, sentence(error.remedy or remedy))]
 
-    return [("store", it) for it in await trial.bounded(attempt, sentence(remedy))]
+    rows = [("store", it) for it in await trial.bounded(attempt, sentence(remedy))]
+    if config.redis and not config.store_key:
+        rows.append(("store_key", Finding("partly", sealing.WITHOUT_KEY, sentence(sealing.SET_A_KEY))))
+    return rows
 
 
 async def _try_sqlite(config: Config) -> list[Finding]:
@@ -46,10 +49,7 @@ async def _try_redis(config: Config) -> list[Finding]:
         await _rehearse(store)
         risks = await store.inspect()
     findings = [Finding("FAIL" if risk.certain else "partly", risk.text, sentence(risk.remedy)) for risk in risks]
-    findings = findings or [Finding("ok", "Redis runs every operation, persists and does not evict")]
-    if not config.store_key:
-        findings.append(Finding("partly", sealing.WITHOUT_KEY, sentence(sealing.SET_A_KEY)))
-    return findings
+    return findings or [Finding("ok", "Redis runs every operation, persists and does not evict")]
 
 
 async def _rehearse(store: Store) -> None:

@@ -19,7 +19,15 @@
 {{- if not $config.redis -}}
 {{- $_ := set $config "state_dir" "/var/lib/a2a-gateway" -}}
 {{- end -}}
+{{- if include "gateway.makesStoreKey" . -}}
+{{- $_ := set $config "store_key" (dict "file" "/etc/a2a-gateway-store-key/key") -}}
+{{- end -}}
 {{- toYaml $config -}}
+{{- end -}}
+
+{{/* "true" if the chart supplies `store_key`. With SQLite, the gateway generates one on its volume. */}}
+{{- define "gateway.makesStoreKey" -}}
+{{- if and .Values.config.redis (not .Values.config.store_key) -}}true{{- end -}}
 {{- end -}}
 
 {{/* The port of `config.grpc.listen`, or nothing. */}}

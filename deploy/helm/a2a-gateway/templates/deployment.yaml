@@ -87,6 +87,9 @@ spec:
             {{- range $index, $name := .Values.secrets }}
             - {name: secret-{{ $index }}, mountPath: /etc/secrets/{{ $name }}, readOnly: true}
             {{- end }}
+            {{- if include "gateway.makesStoreKey" . }}
+            - {name: store-key, mountPath: /etc/a2a-gateway-store-key, readOnly: true}
+            {{- end }}
             {{- if not $config.redis }}
             - {name: state, mountPath: /var/lib/a2a-gateway}
             {{- end }}
@@ -103,6 +106,10 @@ spec:
         {{- range $index, $name := .Values.secrets }}
         - name: secret-{{ $index }}
           secret: {secretName: {{ $name | quote }}}
+        {{- end }}
+        {{- if include "gateway.makesStoreKey" . }}
+        - name: store-key
+          secret: {secretName: {{ include "gateway.name" . }}-store-key}
         {{- end }}
         {{- if not $config.redis }}
         - name: state
