@@ -158,7 +158,7 @@ async def test_a_0_3_agents_refusal_is_explained_by_the_tasks_state(method, code
         url = (await start_gateway({"agents": {"a": upstream.agent()}})).url
         reply = await ask(http, url, send("1.0", taskId="t1") if method == "SendMessage" else rpc(method, {"id": "t1"}))
     ((key, fields),) = expected.items()
-    assert len(reply.events) == ("result" in expected) + (method == "tasks/resubscribe")
+    assert len(reply.events) == {"SendMessage": 0, "SubscribeToTask": 1, "tasks/resubscribe": 2}[method]
     assert reply.json[key].items() >= fields.items()
 
 
