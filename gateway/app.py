@@ -25,6 +25,7 @@ from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.config.values import Address
 from gateway.core.handling import Core
+from gateway.core.signing import Signer
 from gateway.holding.heartbeat import BEAT_SECONDS, Heartbeat
 from gateway.inbound.calls import Calls
 from gateway.inbound.http.front import Front
@@ -205,6 +206,7 @@ class Gateway:
             slots=self._slots,
             push=PushConfigs(self._store, self._webhooks, relay_url, frozenset(config.push.allow_hosts)),
             metrics=self.metrics,
+            signer=Signer(config, previous.signer if previous else None) if config.cards.signing_key else None,
             heartbeat=self._heartbeat,
         )
 

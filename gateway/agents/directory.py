@@ -18,6 +18,7 @@ from gateway.credentials import Credential, build_credential
 from gateway.isolation.scopes import Scopes, canonical
 from gateway.outbound.client import Client
 from gateway.protocol.cards import Security
+from gateway.upstream import payments
 from gateway.upstream.cards import Cards
 from gateway.upstream.discovery import Discovery
 from gateway.upstream.link import Destination
@@ -35,6 +36,7 @@ _FORWARDED = frozenset(
         "x-amzn-trace-id",
         "client-request-id",
         "x-correlation-id",
+        *payments.REQUEST_HEADERS,
     }
 )
 # An id behind "*" may hold no character that a server might read as the end of a path segment, or decode twice.

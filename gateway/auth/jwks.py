@@ -157,8 +157,7 @@ class KeySet:
 
     async def _download(self, route: Route) -> list[Key]:
         url = await self._discover(route) if self.source.issuer else self.source.url
-        listed = (await route.document(url)).get("keys")
-        keys = [key for jwk in listed[:MAX_KEYS] if (key := _read_key(jwk))] if isinstance(listed, list) else []
+        keys = read_keys(await route.document(url))
         if not keys:
             raise FetchError(
                 f"{url} lists no usable signing key",
@@ -192,6 +191,12 @@ class KeySet:
 def unpublished_key(key_id: str | None) -> Refusal:
     message = "The token is signed with a key that its issuer does not publish. Get a new token."
     return invalid_token(message, f"the issuer does not publish the key {quoted(key_id)}")
+
+
+def read_keys(key_set: dict[str, Any]) -> list[Key]:
+    """The usable public signing keys in a JWKS."""
+    listed = key_set.get("keys")
+    return [key for jwk in listed[:MAX_KEYS] if (key := _read_key(jwk))] if isinstance(listed, list) else []
 
 
 def _read_key(jwk: Any) -> Key | None:

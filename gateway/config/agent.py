@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from gateway.config.cards import Verify
 from gateway.config.credentials import Credentials, NoCredentials
 from gateway.config.policy import ClientLimits, Hook, Quota, RateLimit, Sunset
 from gateway.config.replicas import Replicas
@@ -24,12 +25,19 @@ from gateway.config.values import (
     matching,
     text_as,
 )
+from gateway.protocol.extensions import is_core_method
 from gateway.protocol.operations import Operation
 
 WILDCARD = "*"
 _OWN_HEADERS = re.compile(
     r"host|connection|keep-alive|te|trailer|upgrade|expect|transfer-encoding|accept(-encoding)?"
     r"|content-(length|type|encoding)|a2a-version|(x-)?a2a-extensions|x-gateway-.*"
+)
+# All agents share the gateway's origin, so one agent's cookie or browser policy would apply to the others too.
+_OWN_REPLY_HEADERS = re.compile(
+    r"(www|proxy)-authenticate|retry-after|(x-)?request-id|server|date|vary|cache-control|sunset|deprecation|link"
+    r"|idempotent-replayed|set-cookie2?|clear-site-data|strict-transport-security|alt-svc|access-control-.*|x-accel-.*"
+    r"|grpc-.*|.*-bin"
 )
 _CALLER_SECRETS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
 
@@ -51,6 +59,18 @@ def _forwardable(name: str) -> str:
     return name
 
 
+def _returnable(name: str) -> str:
+    if _OWN_REPLY_HEADERS.fullmatch(name.lower()):
+        raise ValueError("only the gateway may set this header in a reply; remove it")
+    return name
+
+
+def _extension_method(name: str) -> str:
+    if is_core_method(name):
+        raise ValueError("an agent may read this as a method of A2A itself, which isolation must check; remove it")
+    return name
+
+
 def _version(value: Any) -> str:
     return re.sub(r"^v?(\d\.\d+)(\.\d+)?$", r"\1", "1.0" if value in (1, "1") else str(value).lower())
 
@@ -64,6 +84,13 @@ AgentId = Annotated[
 ]
 EndingDialect = Annotated[Literal["0.3"], BeforeValidator(_version)]
 Settable = Annotated[HeaderName, AfterValidator(_settable)]
+# gRPC's metadata allows fewer characters than HTTP does.
+Returnable = Annotated[
+    Settable, matching(r"[A-Za-z0-9_.-]+", "write a header name, such as X-Cost"), AfterValidator(_returnable)
+]
+ExtensionMethod = Annotated[
+    str, matching(r"[!-~]{1,128}", "write a method's name, such as tasks/search"), AfterValidator(_extension_method)
+]
 Version = Annotated[
     Literal["auto", "0.2", "0.3", "1.0"],
     BeforeValidator(_version),
@@ -82,6 +109,9 @@ class Headers(Section):
     forward: list[Annotated[Settable, AfterValidator(_forwardable)]] = Field(
         default=[], description="More of the caller's headers to pass on."
     )
+    returned: list[Returnable] = Field(
+        default=[], alias="return", description="More of the upstream's reply headers to pass back to the caller."
+    )
     set: dict[Settable, Secret] = Field(default={}, description="Headers to add to every request.")
 
 
@@ -99,6 +129,9 @@ class Card(Section):
     )
     scheme_name: Text = Field(
         default="bearer", description="The bearer scheme's name, by which the 0.3 SDK finds its token."
+    )
+    verify: Verify | None = Field(
+        default=None, description="Use the upstream's card only if one of these keys signed it."
     )
 
 
@@ -141,7 +174,10 @@ class Agent(Section):
         default_factory=_shared(Isolation), description="Keeps callers' tasks and contexts apart. On by default."
     )
     credentials: Credentials = Field(default_factory=_shared(NoCredentials), description="What the upstream is shown.")
-    headers: Headers = Field(default_factory=_shared(Headers), description="Headers toward the upstream.")
+    headers: Headers = Field(default_factory=_shared(Headers), description="Headers to and from the upstream.")
+    extension_methods: list[ExtensionMethod] = Field(
+        default=[], description="JSON-RPC methods that pass untranslated. Isolation and hooks do not see them."
+    )
     session_header: Settable | None = Field(
         default=None, description="A header that gets one value for all calls of a conversation."
     )

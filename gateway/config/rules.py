@@ -41,6 +41,8 @@ def gateway_faults(raw: dict[str, Any], *, extras: bool) -> Iterator[Fault]:
                 yield here, f"is also `{'.'.join(map(str, first))}`; give the {owner} listener a port of its own"
     for key in section(raw.get("defaults")).keys() - Agent.model_fields.keys():
         yield ("defaults", key), unknown_key(key, list(Agent.model_fields))
+    if section(raw.get("cards")).get("signing_key") and not raw.get("public_url"):
+        yield ("cards", "signing_key"), "needs `public_url`; without it, a caller's `Host` would choose the signed URLs"
     if extras and "grpc" in raw and not has_extra("grpc"):
         yield ("grpc",), _NEEDS_GRPC
 
@@ -63,6 +65,8 @@ def agent_faults(name: str, agent: dict[str, Any], auth: dict[str, Any], *, extr
     for key, value in section(agent.get("allow")).items():
         if value is None:  # a template may render an empty list as null
             yield (*here, "allow", key), "has no value; write [] to admit nobody, or remove the key to admit all"
+    if section(agent.get("card")).get("verify", {}) is None:
+        yield (*here, "card", "verify"), "has no value; give `jwks_url` or `jwks_file`, or remove the key"
     if str(auth.get("anonymous")).lower() in _TRUE:
         for key in filter(agent.get, _ONLY_WITH_CALLERS):
             yield (*here, key), "anonymous callers cannot be checked; remove this, or configure `auth.issuers`"

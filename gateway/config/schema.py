@@ -7,6 +7,7 @@ from pydantic import Field, IPvAnyNetwork, PrivateAttr, WrapValidator, model_val
 
 from gateway.config.agent import Agent, AgentId
 from gateway.config.auth import Auth
+from gateway.config.cards import Cards
 from gateway.config.redis import Redis
 from gateway.config.tls import ServerTls
 from gateway.config.values import (
@@ -163,6 +164,7 @@ class Config(Section):
     agents_dir: Folder | None = Field(
         default=None, description="A folder whose `*.yaml` and `*.yml` files each map ids to agents, as `agents` does."
     )
+    cards: Cards = Field(default_factory=Cards, description="Signatures on cards; none by default. Needs `public_url`.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on sizes and waits.")
     shutdown: Shutdown = Field(default_factory=Shutdown, description="What follows SIGTERM.")
     push: Push = Field(default_factory=Push, description="Push notifications.")

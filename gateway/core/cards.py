@@ -3,13 +3,17 @@
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
+from msgspec import Raw
+
 from gateway.agents.agent import Agent
 from gateway.auth.principal import ANONYMOUS, Principal
 from gateway.config.schema import Grpc
 from gateway.config.values import Address
 from gateway.core.admission import spend
 from gateway.core.requests import Access, Request
-from gateway.protocol import cards
+from gateway.core.signing import Signer
+from gateway.protocol import cards, jsontext
+from gateway.protocol.bindings import grpc as grpc_binding
 from gateway.protocol.dialects import V1_0
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.model import Json
@@ -67,3 +71,14 @@ def encode(request: Request, agent: Agent, card: Json) -> Json:
     encoded = dialect.encode_card(card, agent.security)
     encoded["supportedInterfaces"] = [it for it in card["supportedInterfaces"] if it["protocolVersion"] not in ended]
     return encoded
+
+
+async def encode_extended(request: Request, agent: Agent, card: Json, signer: Signer | None) -> bytes:
+    """The whole reply to a call for the extended card."""
+    envelope, work = request.envelope, request.lease.memory.work
+    encoded = encode(request, agent, card)
+    if signer:
+        over_grpc_0_3 = envelope.binding == grpc_binding.NAME and not envelope.dialect.major
+        unsigned = await work(jsontext.write, encoded)
+        encoded["signatures"] = Raw(await signer.signatures(unsigned, over_grpc_0_3=over_grpc_0_3))
+    return await work(envelope.result, encoded)

@@ -12,6 +12,7 @@ from gateway.core import cards, repeats
 from gateway.core.admission import admit, limits_of, spend, take_slots
 from gateway.core.conversation import Conversation
 from gateway.core.decoding import BY_TASK_ID, decode, decode_for, open_envelope
+from gateway.core.extensions import call_extension
 from gateway.core.failures import explain, no_such_agent
 from gateway.core.hooking import Hooked
 from gateway.core.linking import discover, open_link, reply_deadline
@@ -21,7 +22,7 @@ from gateway.core.services import Services
 from gateway.isolation.records import Records
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError
-from gateway.protocol.operations import SENDS, Operation
+from gateway.protocol.operations import SENDS, ExtensionCall, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.upstream.secrets import hide_in_result
 
@@ -42,7 +43,10 @@ class Core(Services):
             access = await self._allow(request)
             agent, principal = access.agent, access.principal
 
+            request.envelope.extension_methods = agent.config.extension_methods
             operation, written = await open_envelope(request)
+            if type(written) is ExtensionCall:
+                return await call_extension(self, request, access, written)
             agent.policy.authorise_method(principal, operation)
             _check_sunset(request, access, operation)
             take_slots(self.slots, request, access, operation)
@@ -87,7 +91,8 @@ class Core(Services):
         push = self.push.carries(pair_of(request.envelope.dialect, upstream))
         shown = cards.present(request, agent, card, self.config.grpc, self.agents.default_id, push=push)
         body = jsontext.write(cards.encode(request, agent, shown))
-        return bytes(hide_in_result(body, agent.upstream.credential_patterns)), public
+        body = bytes(hide_in_result(body, agent.upstream.credential_patterns))
+        return await self.signer.signed(body) if self.signer else body, public
 
     async def authenticate(self, request: Request) -> Principal:
         principal = await self.authenticator.authenticate(request.headers)

@@ -44,7 +44,9 @@ async def perform(
         result = await _result(services, conversation, access, decoded)
     except GatewayError as error:
         raise await sends.failure(conversation, error) from None
-    return Result(await request.lease.memory.work(_encode, request, access, operation, result))
+    if operation is Operation.EXTENDED_CARD:
+        return Result(await cards.encode_extended(request, access.agent, result, services.signer))
+    return Result(await request.lease.memory.work(_encode, request, operation, result))
 
 
 async def _result(services: Services, conversation: Conversation, access: Access, decoded: Decoded) -> Any:
@@ -85,7 +87,7 @@ async def _extended_card(services: Services, conversation: Conversation, access:
     capabilities = link.endpoint.capabilities
     if capabilities is not None and not capabilities.get("extendedAgentCard"):
         raise GatewayError(Problem.UNSUPPORTED_OPERATION, "This agent has no extended card.")
-    card = await link.call(Operation.EXTENDED_CARD, params)
+    card = await link.extended_card(params)
     request.reply_headers["Cache-Control"] = "private"
     push = services.push.carries(link.pair)
     return cards.present(request, access.agent, card, services.config.grpc, services.agents.default_id, push=push)
@@ -102,8 +104,6 @@ async def _require_plain_deliveries(conversation: Conversation, access: Access, 
         raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, message)
 
 
-def _encode(request: Request, access: Access, operation: Operation, result: Any) -> bytes:
+def _encode(request: Request, operation: Operation, result: Any) -> bytes:
     envelope = request.envelope
-    if operation is Operation.EXTENDED_CARD:
-        return envelope.result(cards.encode(request, access.agent, result))
     return envelope.result(envelope.dialect.encode_result(operation, result, request.report.lost))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.agents.limits import Slots
 from gateway.config.schema import Config
 from gateway.core.requests import Access
+from gateway.core.signing import Signer
 from gateway.holding.heartbeat import Heartbeat
 from gateway.isolation.records import Records
 from gateway.push.configs import PushConfigs
@@ -29,6 +30,7 @@ class Services:
     push: PushConfigs
     metrics: Metrics
     heartbeat: Heartbeat
+    signer: Signer | None = None
 
     def records(self, access: Access) -> Records | None:
         """None for an agent that needs no records."""

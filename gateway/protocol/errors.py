@@ -55,6 +55,7 @@ class Problem(Enum):
     AGENT_ERROR = -32603, 200, "upstream"
 
     UNAUTHENTICATED = -31401, 401, "caller"
+    PAYMENT_REQUIRED = -31402, 402, "caller"
     FORBIDDEN = -31403, 403, "caller"
     NOT_FOUND = -31404, 404, "caller"
     METHOD_NOT_ALLOWED = -31405, 405, "caller"
@@ -86,6 +87,8 @@ class GatewayError(Exception):
     machine-readable details for the caller, such as `delivery` or `taskId`. `fault`, `cause` and `remedy` are the
     operator's: what went wrong as a name, the same in words, and what to change.
     """
+
+    http_body: bytes | None = None  # JSON that an HTTP caller gets in place of its binding's error
 
     def __init__(
         self,

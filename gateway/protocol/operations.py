@@ -1,6 +1,7 @@
 """The operations of A2A, named as in 1.0. Dialects and bindings map their own names and paths onto these."""
 
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 
 class Operation(StrEnum):
@@ -25,3 +26,14 @@ PUSH = frozenset({Operation.CREATE_PUSH, Operation.GET_PUSH, Operation.LIST_PUSH
 READS = frozenset(
     {Operation.GET_TASK, Operation.LIST_TASKS, Operation.GET_PUSH, Operation.LIST_PUSH, Operation.EXTENDED_CARD}
 )
+
+
+class ExtensionCall(NamedTuple):
+    """A JSON-RPC call of a method that an extension adds. `params` are as the caller wrote them, or None."""
+
+    method: str
+    params: Any
+
+
+# An extension's method is carried like a subscription: it may stream, spends no quota, and is never tried again.
+EXTENSION_STAND_IN = Operation.SUBSCRIBE

@@ -104,7 +104,10 @@ class CardSearch:
             seen.append(f"{target.partition('?')[0]}: HTTP {reply.status}")  # a query may hold a key
             if reply.status == 200:
                 try:
-                    return decode_card(jsontext.parse(body, 100, mend=True)), len(body)
+                    written, verifier = jsontext.parse(body, 100, mend=True), self._upstream.verifier
+                    return await verifier.read(written) if verifier else decode_card(written), len(body)
+                except GatewayError as unverified:
+                    refusal = refusal or unverified
                 except ValueError:
                     seen[-1] += ", not a card of at most 1 MiB"
             elif reply.status in (401, 403) and not viewer:
@@ -113,7 +116,7 @@ class CardSearch:
                 refusal = refusal or GatewayError(
                     Problem.UPSTREAM_FAILED, "The agent is failing.", cause=seen[-1], fault="error_page"
                 )
-            else:
+            elif reply.status != 402:  # a paywall may cover every path, and no caller can pay for a shared card
                 if reply.status == 401 and viewer and server is replica:
                     viewer.rejected()
                 refusal = refusal or read_refusal(reply, body, sent.values(), personal=bool(viewer and viewer.personal))

@@ -23,7 +23,7 @@ from gateway.protocol.dialects import EXTENSIONS_HEADERS, V1_0
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Event, Json
-from gateway.protocol.operations import READS, SENDS, STREAMS, Operation
+from gateway.protocol.operations import EXTENSION_STAND_IN, READS, SENDS, STREAMS, ExtensionCall, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.telemetry.call import CallReport
 from gateway.upstream import call_ids, marks, refusals, secrets
@@ -87,6 +87,7 @@ class Link:
         "_patterns",
         "_reading",
         "_recent",
+        "_verbatim",
         "agent_id",
         "endpoint",
         "guessing",
@@ -108,6 +109,7 @@ class Link:
         self._recent = to.recent_marks(sender.report.caller)
         self.replica: Replica | None = None  # the one in use, which counts this call as load
         self._answered = False
+        self._verbatim = False  # results stay as the agent wrote them
         self.guessing = False  # it has changed to another dialect, which no answer has confirmed yet
         self._delivered: set[str] = set()  # the ids of the requests that may have changed something upstream
         self._last_call_id = ""
@@ -159,6 +161,18 @@ class Link:
         """Returns once the upstream has begun to answer. Give an `AgentError` from it to `changes_dialect`."""
         return Events(self, await self._open(operation, params))
 
+    async def open_extension(self, call: ExtensionCall) -> Exchange:
+        """Read the reply with `read_whole` or `Events`. From now on this link's results are not translated."""
+        self._verbatim = True
+        return await self._open(EXTENSION_STAND_IN, call)
+
+    async def extended_card(self, params: Json) -> Json:
+        """A signature covers the card as the agent wrote it, so one that must be verified is not translated first."""
+        verifier = self.to.upstream.verifier
+        self._verbatim = verifier is not None
+        card: Json = await self.call(Operation.EXTENDED_CARD, params)
+        return await verifier.read(card) if verifier else card
+
     async def get_task(self, task_id: str, history_length: int | None = None) -> Json:
         params: Json = {"taskId": task_id} | ({} if history_length is None else {"historyLength": history_length})
         task: Json = await self.call(Operation.GET_TASK, params)
@@ -206,7 +220,7 @@ class Link:
             raise GatewayError(Problem.UPSTREAM_FAILED, message, cause="the agent answered -32009", remedy=remedy)
         return other is not None
 
-    async def _open(self, operation: Operation, params: Json) -> Exchange:
+    async def _open(self, operation: Operation, params: Json | ExtensionCall) -> Exchange:
         upstream, credential, sender = self.to.upstream, self.to.credential, self.sender
         lease, report = sender.lease, sender.report
         report.waiting_since = monotonic()
@@ -291,7 +305,9 @@ class Link:
         made.update(signature.values())
         return signature
 
-    def _encode(self, operation: Operation, params: Json, call_id: str) -> Request:
+    def _encode(self, operation: Operation, params: Json | ExtensionCall, call_id: str) -> Request:
+        if isinstance(params, ExtensionCall):
+            return jsonrpc.extension_request(params, call_id)
         endpoint, report = self.endpoint, self.sender.report
         if self.guessing and operation in SENDS and not self.pair.keeps_unknown_fields:
             # The send may have kept unknown fields for the first dialect. Reading it again drops them.
@@ -328,10 +344,10 @@ class Link:
             replica.fail()
         else:
             replica.condition.rests_until = 0
-        for name in _PASSED_BACK:
+        for name in _PASSED_BACK + self.to.upstream.returned_headers:
             if name in headers and (value := ", ".join(headers.getall(name))).isascii() and value.isprintable():
                 shown = self._hide_tokens(value.encode()).decode()
-                sender.reply_headers[name if name == "request-id" else self.pair.caller.extensions_header] = shown
+                sender.reply_headers[self.pair.caller.extensions_header if name in EXTENSIONS_HEADERS else name] = shown
 
     async def read_whole(self, exchange: Exchange) -> Any:
         """The model's result in a reply that is not a stream. It is judged by its body, whatever its label."""
@@ -355,7 +371,7 @@ class Link:
         """Undo what the status and headers of a reply to another request seemed to say."""
         exchange.reply.discard_connection()
         self._note_delivery(exchange.operation, exchange.call_id or "", delivered=True)
-        for name in ("request-id", self.pair.caller.extensions_header):
+        for name in ("request-id", self.pair.caller.extensions_header, *self.to.upstream.returned_headers):
             self.sender.reply_headers.pop(name, None)
 
     async def decode_any(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
@@ -381,7 +397,7 @@ class Link:
             if exchange.call_id and type(value) is dict:
                 call_ids.check(value.get("id"), exchange.call_id)
             held = endpoint.binding.result(value, exchange.reply.status, self._reading.lost, operation)
-            result = endpoint.dialect.decode_result(operation, held, self._reading)
+            result = held if self._verbatim else endpoint.dialect.decode_result(operation, held, self._reading)
         except (jsontext.BadJson, Unreadable) as error:
             raise self._not_a2a(str(error), exchange, body) from None
         except AgentError as error:
@@ -389,7 +405,7 @@ class Link:
             self._answered |= error.problem not in (Problem.METHOD_NOT_FOUND, Problem.VERSION_NOT_SUPPORTED)
             raise AgentError(error.code, *secrets.hide_in([error.message, error.data], exchange.secrets)) from None
         self._answered, self.sender.report.waiting_since = True, 0
-        if exchange.secrets:
+        if exchange.secrets and not self._verbatim:
             told = result[1] if type(result) is tuple else result
             for task in told["tasks"] if operation is Operation.LIST_TASKS else [told]:
                 secrets.hide_in_failure(task, exchange.secrets)

@@ -8,9 +8,10 @@ from typing import Protocol
 
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError, Problem
+from gateway.upstream.payments import payment_required
 from gateway.upstream.secrets import hider
 
-STATUSES = frozenset({401, 403, 413, 429})
+STATUSES = frozenset({401, 402, 403, 413, 429})
 _EXPLAINING_KEYS = ("error", "message", "error_description", "detail", "title")
 _CHALLENGE = re.compile(r'\b(error|claims|authorization_uri)="([ !#-\[\]-~]*)"')
 
@@ -29,6 +30,8 @@ def read_refusal(
     """None unless the status is one of `STATUSES`. `personal` says that the upstream judged the caller's identity."""
     if reply.status not in STATUSES:
         return None
+    if reply.status == 402:
+        return payment_required(body, secrets)
     if reply.status == 413:
         return GatewayError(Problem.TOO_LARGE, "The request is larger than the agent accepts.")
     if reply.status == 429:

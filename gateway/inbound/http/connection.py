@@ -182,7 +182,7 @@ class Connection:
                 parameters["resource_metadata"] = resource_metadata
             quoted = (f'{name}="{_UNQUOTABLE.sub("?", value[:4096])}"' for name, value in parameters.items())
             self.headers["WWW-Authenticate"] = "Bearer " + ", ".join(quoted)
-        await self.respond(status, body, envelope.content_type)
+        await self.respond(status, error.http_body or body, envelope.content_type)
         # aiohttp keeps reading so that the caller can finish its upload. That is useless if the upload has stalled, and
         # costly if it is compressed, so close the connection. The delay lets the caller read the reply first.
         hopeless = error.problem is Problem.REQUEST_TIMEOUT or "Content-Encoding" in http.headers

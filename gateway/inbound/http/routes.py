@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gateway.agents.agent import Agent
 from gateway.agents.directory import Agents
+from gateway.core.signing import JWKS_PATH
 from gateway.protocol.bindings.jsonrpc import CARD_PATH_0_2
 from gateway.protocol.bindings.rest import Match, match_path
 from gateway.protocol.dialects import DIALECTS
@@ -30,6 +31,7 @@ class Kind(Enum):
     AGENTS = auto()
     PUSH = auto()
     METADATA = auto()
+    KEYS = auto()
     NOTHING = auto()
 
 
@@ -69,6 +71,8 @@ class Router:
     def _find(self, method: str, path: str) -> Route | None:
         if path == "/agents":
             return _only(Kind.AGENTS, method, _READ)
+        if path == JWKS_PATH:
+            return _only(Kind.KEYS, method, _READ)
         if path.startswith("/push/"):
             return _only(Kind.PUSH, method, ("POST",))
         if f"{path}/".startswith(f"{METADATA_PATH}/"):

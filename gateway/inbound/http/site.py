@@ -27,9 +27,10 @@ class Site:
         self.router = Router(core.agents, core.config.public_url)
 
     def serve(self, route: Route, request: Request, http: web.BaseRequest) -> Awaitable[Reply]:
-        origin = request.headers.get("Origin")
-        if origin is not None and admit_origin(http, request.reply_headers, origin, self.config.cors.origins):
-            return _preflight()
+        if (origin := request.headers.get("Origin")) is not None:
+            returned = route.agent.upstream.returned_headers if route.agent else ()
+            if admit_origin(http, request.reply_headers, origin, self.config.cors.origins, returned):
+                return _preflight()
         if route.allowed:
             request.reply_headers["Allow"] = ", ".join(route.allowed)
             raise plain_refusal(Problem.METHOD_NOT_ALLOWED, f"This URL takes {' or '.join(route.allowed)}.")
@@ -47,6 +48,9 @@ class Site:
                 request.report.method = "ListAgents"
                 query = " ".join(http.query.getall("q", ()))
                 return await list_agents(self.core, request, self.addresses.root(http), query)
+            case Kind.KEYS if self.core.signer:
+                request.reply_headers["Cache-Control"] = f"public, max-age={CARD_SECONDS}"
+                return Result(self.core.signer.key_set)
             case Kind.METADATA if not self.config.auth.anonymous:
                 return Result(jsontext.write(self._metadata(http, route.path)))
         raise plain_refusal(Problem.NOT_FOUND, "There is nothing at this path. Agents are at /agents/{id}.")

@@ -1,6 +1,7 @@
 """What every binding does, toward a caller and toward an upstream."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ EVENT_STREAM = "text/event-stream"
 class Envelope(ABC):
     """The wire format of one caller's call. It can write an error at any time, even before the call has been read."""
 
-    __slots__ = ("dialect", "id", "operation")
+    __slots__ = ("dialect", "extension_methods", "id", "operation")
     binding: ClassVar[str]
     content_type = JSON
 
@@ -28,6 +29,7 @@ class Envelope(ABC):
         self.dialect = dialect
         self.operation = operation
         self.id: Any = None
+        self.extension_methods: Collection[str] = ()  # `open` gives an `ExtensionCall` as the params of these
 
     @abstractmethod
     def open(self, body: Buffer, nesting: int, lost: list[str]) -> tuple[Operation, Any]:

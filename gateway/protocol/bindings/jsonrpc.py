@@ -15,7 +15,7 @@ from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.jsontext import BadJson, BadSyntax, Buffer, write
 from gateway.protocol.losses import Loss, lose_others
 from gateway.protocol.model import Json
-from gateway.protocol.operations import Operation
+from gateway.protocol.operations import EXTENSION_STAND_IN, ExtensionCall, Operation
 
 NAME = "jsonrpc"
 CARD_PATH_0_2 = "agent/authenticatedExtendedCard"  # 0.2 has no method for the extended card
@@ -63,6 +63,8 @@ class JsonRpcEnvelope(Envelope):
             raise _invalid("`method` is required, as a string.")
         operation = self.operation = self.dialect.operations.get(method)
         if operation is None:
+            if method in self.extension_methods:
+                return EXTENSION_STAND_IN, ExtensionCall(method, call.get("params"))
             raise plain_refusal(Problem.METHOD_NOT_FOUND, self._no_such_method(method))
         if len(call) > 2 + ("id" in call) + ("params" in call):
             lose_others(lost, Loss.ENVELOPE_FIELD, call, ("jsonrpc", "id", "method", "params"))
@@ -89,6 +91,11 @@ class JsonRpcEnvelope(Envelope):
         if (data := (typed_details if self.dialect.major else plain_details)(error, request_id)) is not None:
             body["data"] = data
         return error.status, write({"jsonrpc": "2.0", "id": self.id, "error": body})
+
+
+def extension_request(call: ExtensionCall, call_id: str) -> Request:
+    params = {} if call.params is None else {"params": call.params}
+    return Request("POST", "", write({"jsonrpc": "2.0", "id": call_id, "method": call.method, **params}))
 
 
 class JsonRpcUpstream(UpstreamBinding):
