@@ -14,8 +14,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from jwt.algorithms import ECAlgorithm
 from jwt.utils import base64url_encode
 
+from gateway.agents.directory import Agents
 from gateway.config.schema import Config
 from gateway.core.signing import Signer
+from gateway.outbound.client import Client
 from gateway.protocol.errors import GatewayError
 from tests.cards.samples import awkward_card, card, write_key
 from tests.guarantees.stage import Stage, shared, shared_loop
@@ -72,6 +74,7 @@ async def site(tmp_path_factory):
         agents = {name: verified(name) for name in ["by-file", "added-to", *UNVERIFIED]}
         agents["by-url"] = verified("by-url", jwks_url=f"{upstream.origin}/keys/jwks.json")
         agents["no-keys"] = verified("no-keys", jwks_url=f"{upstream.origin}/down/jwks.json")
+        agents["pinned"] = {**verified("unsigned"), "version": "1.0"}
         agents["awkward"] = {"url": f"{upstream.origin}/awkward"}
         config = {"public_url": "https://gateway.example/ai", "cards": {"signing_key": keys[0]}, "agents": agents}
         async with Stage(folder, config) as stage:
@@ -147,6 +150,32 @@ async def test_an_extended_card_is_verified_too(site, monkeypatch):
     verify_as_served(served, await published(site.stage))
     monkeypatch.setattr(site.upstream, "answer", lambda call: call.result(card("Extended")))
     assert (await site.stage.call("alice", "by-file", rpc("GetExtendedAgentCard", {}))).error["code"] == -32006
+
+
+async def test_an_agent_with_a_version_is_called_without_its_unverified_card(site):
+    assert (await site.stage.call(None, "pinned", path=CARD)).status == 502
+    assert (await site.stage.call("alice", "pinned", send("1.0"))).status == 200
+
+
+async def test_a_key_that_leaves_the_file_takes_its_cards_along(site):
+    stage, other = site.stage, {"keys": [ECAlgorithm.to_jwk(OTHER_KEY.public_key(), as_dict=True)]}
+    for key_set, status in ((KEY_SET, 200), (other, 502), (KEY_SET, 200)):
+        (stage.folder / "keys.json").write_text(json.dumps(key_set))
+        await stage.reload(site.config)
+        assert (await stage.call(None, "by-file", path=CARD)).status == status
+
+
+async def test_a_verified_card_outlasts_an_outage_of_its_keys(site, monkeypatch):
+    origin = site.upstream.origin
+    entry = {"url": f"{origin}/by-url", "card": {"verify": {"jwks_url": f"{origin}/keys/jwks.json"}}}
+    async with Client() as client:
+        agent = Agents(Config.model_validate({"auth": {"anonymous": True}, "agents": {"a": entry}}), client).find("a")
+        await agent.cards.read_for_summary("a")
+        monkeypatch.delitem(CARDS, "keys")
+        site.upstream.card_fetches.clear()
+        await agent.cards.read_for_summary("a")
+        assert "/keys/jwks.json" in [it.request.path for it in site.upstream.card_fetches]
+        assert (await agent.discovery.card("a", None))["name"] == "Revenue"
 
 
 def signer_of(key, previous=None):
