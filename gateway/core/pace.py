@@ -14,7 +14,13 @@ _BYTES_PER_SECOND, _LONGEST_FOR_SIZE_SECONDS = 1 << 20, 4
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS, _LONGEST_RETRY_AFTER_SECONDS = 1, 8, 30
 # An agent that answers, but too much or not in A2A, is unlikely to mend as one that is being replaced does.
 _MAX_UNUSABLE_ANSWERS = 4
-_LASTING = (Problem.TASK_NOT_FOUND, Problem.METHOD_NOT_FOUND, Problem.UNSUPPORTED_OPERATION)
+_LASTING = (
+    Problem.TASK_NOT_FOUND,
+    Problem.METHOD_NOT_FOUND,
+    Problem.UNSUPPORTED_OPERATION,
+    Problem.INVALID_PARAMS,
+    Problem.INVALID_REQUEST,
+)
 
 
 class Pace:

@@ -32,11 +32,12 @@ _WHOLE, _CHUNKS = _Origin.WHOLE, _Origin.CHUNKS
 class _Held(Checksum):
     """What the caller holds of one artifact."""
 
-    __slots__ = ("fields", "from_start", "origin")
+    __slots__ = ("ended", "fields", "from_start", "origin")
 
     def __init__(self, *, from_start: bool = True) -> None:
         super().__init__()
         self.from_start = from_start
+        self.ended = False  # the agent has marked the latest chunk as the last
         self.origin = _WHOLE
         self.fields: dict[str, int] = {}
 
@@ -48,6 +49,9 @@ class _Held(Checksum):
         if stored is None:
             return self.origin in (_WHOLE, _CHUNKS) or (self.origin is _Origin.TASK and not settled)
         return (self.origin is _CHUNKS or not settled) and self.extends(stored["parts"])
+
+    def is_all_of(self, message: Checksum | None) -> bool:
+        return self.ended and message is not None and (self.size, self.crc) == (message.size, message.crc)
 
 
 class Seen:
@@ -61,7 +65,7 @@ class Seen:
         self._artifacts: dict[int, _Held] = {}  # by the hash of the id, whose length has no bound
         self._metadata = 0
 
-    def note_artifact(self, artifact: Json, append: bool, origin: _Origin | None = None) -> bool:
+    def note_artifact(self, artifact: Json, append: bool, origin: _Origin | None = None, *, last: bool = False) -> bool:
         """Returns False, and notes nothing, for a chunk that appends to an artifact that the caller does not hold."""
         held = self._artifacts.get(key := hash(artifact["artifactId"]))
         if held is None and len(self._artifacts) >= MAX_ARTIFACTS:
@@ -71,6 +75,7 @@ class Seen:
         elif held is None:
             return False
         held.origin = origin or (_CHUNKS if append else _WHOLE)
+        held.ended = last
         held.add(artifact["parts"])
         if len(artifact) > 2:
             held.fields |= _fields_of(artifact)
@@ -105,8 +110,16 @@ class Seen:
     def holds_more_than(self, task: Json) -> bool:
         """Whether the snapshot lacks an artifact, or the end of one, that the caller holds."""
         stored = {hash(it["artifactId"]): it for it in artifacts_of(task)}
-        settled = task["status"]["state"] in model.SETTLED
-        return any(held.exceeds(stored.get(key), settled=settled) for key, held in self._artifacts.items())
+        settled, last_said = task["status"]["state"] in model.SETTLED, _last_said_in(task)
+        return any(
+            held.exceeds(stored.get(key), settled=settled) and not held.is_all_of(last_said)
+            for key, held in self._artifacts.items()
+        )
+
+    def holds_last_message_as_artifact(self, task: Json) -> bool:
+        """LangGraph streams its answer as an artifact, and stores it only as the last message of the history."""
+        last_said = None if task.get("artifacts") else _last_said_in(task)
+        return any(held.is_all_of(last_said) for held in self._artifacts.values())
 
     def advance(self, task: Json, *, exact: bool = False) -> list[Event]:
         """Note and return the updates that bring the caller to `task`: artifacts, missed messages, then the status.
@@ -119,6 +132,8 @@ class Seen:
         for missed in (said := self.transcript.missing(task)):
             self.transcript.note(missed, streamed=False)
         message = status.get("message")
+        if self.holds_last_message_as_artifact(task):
+            said = [it for it in said if it is not task["history"][-1]]
         events += [_working(task, it) for it in said if it is not message]
         if message is None:
             news = bool(said) or "message" in before or new_metadata
@@ -173,6 +188,12 @@ def _rest_of(artifact: Json, held: _Held, state: str, *, exact: bool) -> list[Js
         return rest
     # An empty chunk carries the new fields, so that a client that prints as it goes does not print the text again.
     return [{"text": ""}] if any("text" in it for it in artifact["parts"][-1:]) else None
+
+
+def _last_said_in(task: Json) -> Checksum | None:
+    """Of the history's last message, if that is the agent's."""
+    history = task.get("history")
+    return Checksum().add(history[-1]["parts"]) if history and history[-1]["role"] != model.USER else None
 
 
 def _working(task: Json, message: Json) -> Event:

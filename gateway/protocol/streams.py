@@ -168,7 +168,8 @@ class StreamRules:
         kind, body = event
         self._answered = False
         if kind == "artifactUpdate":
-            known = self._seen.note_artifact(body["artifact"], body.get("append", False))
+            append, last = body.get("append", False), body.get("lastChunk", False)
+            known = self._seen.note_artifact(body["artifact"], append, last=last)
             return [event] if known else self._appends_to_nothing(event)
         if kind == "statusUpdate":
             return self._status(event)
@@ -250,7 +251,7 @@ class StreamRules:
         status = (self._last or self._current_status())[1]["status"]
         answers = kind == "message" and body["role"] != model.USER and "message" not in status
         if kind == "task":
-            events = self._seen.advance_artifacts(body, exact=True)
+            events = self._seen.advance_artifacts(body)
         elif kind == "artifactUpdate" or (answers and not self._seen.has_artifacts()):
             events = self._pass(event)
         else:
@@ -310,10 +311,10 @@ class StreamRules:
                 return events + self._finish()
         elif task["status"] == self._old_status:
             events = self._seen.advance_artifacts(task)
+        elif self.phase is Phase.CHECKING and self._is_before_last_status(state):
+            return self._finish()  # the store lags behind the events, so it cannot correct them
         elif state in model.SETTLED:
             return self._settle(task)
-        elif self.phase is Phase.CHECKING:  # the store lags behind the events, so it cannot correct them
-            return self._finish()
         else:
             self._old_status, events = None, self._seen.advance(task)
         # Where the snapshot lacks what the caller holds, it also lacks what came next. Later chunks would leave a hole.
@@ -323,6 +324,10 @@ class StreamRules:
             self.phase = Phase.BEHIND
         return events
 
+    def _is_before_last_status(self, stored_state: str) -> bool:
+        finished = (self._last or self._current_status())[1]["status"]["state"] in model.FINISHED
+        return stored_state not in (model.FINISHED if finished else model.SETTLED)
+
     def _settle(self, task: Json) -> list[Event]:
         """The last events, from a snapshot of the settled task."""
         streamed, state = self._last, task["status"]["state"]
@@ -330,7 +335,8 @@ class StreamRules:
             task = task | {"status": streamed[1]["status"]}
         else:
             streamed = None
-        only_messages = state == model.COMPLETED and not task.get("artifacts")
+        has_artifact = task.get("artifacts") or self._seen.holds_last_message_as_artifact(task)
+        only_messages = state == model.COMPLETED and not has_artifact
         if state not in _UNSUCCESSFUL and (
             self._seen.holds_more_than(task) or (only_messages and self._seen.transcript.may_lack_answer(task))
         ):

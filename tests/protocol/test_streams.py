@@ -286,3 +286,30 @@ def test_a_chunk_whose_start_was_missed_is_not_shown_and_must_be_stored():
 @pytest.mark.parametrize("caller", [V0_3, V1_0], ids=["0.3", "1.0"])
 def test_an_answer_that_is_written_after_the_last_status_comes_before_it(caller, events, expected):
     assert run(caller, V1_0, events)[1:] == expected
+
+
+def test_a_task_after_the_last_status_neither_repeats_nor_shortens_the_answer():
+    named = task(COMPLETED, "ab")
+    named[1]["artifacts"][0]["name"] = "answer"
+    for late, extra in ((named, ["+"]), (task(COMPLETED, "a"), [])):
+        seen = run(V1_0, V1_0, [task(WORKING), chunk("a"), chunk("b"), status(COMPLETED), late])
+        assert seen[1:] == ["=a", "+b", *extra, "completed!"]
+
+
+def test_a_store_that_still_shows_the_question_does_not_undo_the_outcome():
+    updates = [subscribed(task(INPUT_REQUIRED)), status(COMPLETED), Closed(), polled(task(INPUT_REQUIRED))]
+    assert run(V1_0, V1_0, updates, subscription=True) == ["task input_required", "completed!"]
+
+
+@pytest.mark.parametrize(
+    ("last_chunk", "stored", "ending"),
+    [(True, "ab", "completed!"), (True, "abc", "text missing"), (False, "ab", "text missing")],
+)
+@pytest.mark.parametrize("tokens", [[], ["a", "b"]])
+def test_a_whole_artifact_may_be_stored_as_the_last_message(tokens, last_chunk, stored, ending):
+    """As LangGraph does, after it has streamed the model's tokens as status messages."""
+    pieces = [("statusUpdate", {"status": {"state": WORKING, "message": said(it)[1]}}) for it in tokens]
+    answer = "artifactUpdate", chunk("ab", append=False)[1] | {"lastChunk": last_chunk}
+    snapshot = task(COMPLETED, history=[said(stored, messageId="stored")[1]])
+    seen = run(V1_0, V1_0, [task(WORKING), *pieces, answer, CUT, polled(snapshot)])
+    assert seen[1 + len(tokens) :] == ["=ab", ending]
