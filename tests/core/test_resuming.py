@@ -198,6 +198,14 @@ async def test_it_gives_up_with_an_error_that_names_the_task(trouble, upstream, 
     assert (await logged(gateway))["outcome"] == "upstream_failed"
 
 
+@pytest.mark.parametrize("code", [-32600, -32602])
+async def test_an_agent_that_calls_the_read_invalid_is_asked_once(code, upstream, start_gateway, http):
+    upstream.later = lambda call: call.error(code)
+    gateway = await start_gateway({"agents": {"a": upstream.agent(timeouts={"reply": 2})}})
+    assert (await ask(http, gateway.url, send(stream=True))).error["data"]["taskId"] == "t1"
+    assert methods(upstream).count("GetTask") == 1
+
+
 async def test_a_stream_holds_through_any_number_of_failures_within_the_reply_timeout():
     pace = Pace(retry_seconds=300)
     await pace.wait(0, spread=0)
