@@ -10,12 +10,13 @@ from yarl import URL
 
 from gateway.config.agent import Agent
 from gateway.flights import Flights
+from gateway.outbound.pool import GREATEST_AGE
 from gateway.protocol.errors import Fault
 from gateway.upstream.errors import NotConnected
+from gateway.upstream.transport import LINGER_SECONDS
 
 # Proxies allow about this many streams on a connection, and gRPC would queue further calls without a word.
 _CALLS_AT_ONCE = 100
-_IDLE_SECONDS = 60
 _OPTIONS: dict[str, int | str] = {
     "grpc.enable_retries": 0,
     "grpc.service_config_disable_resolution": 1,
@@ -49,25 +50,26 @@ _REMEDIES: dict[Fault, str] = {
 class Channel:
     """`calls` counts the calls that use it.
 
-    Garbage collection does not close a channel, so an idle one closes itself.
+    It takes calls until it is `GREATEST_AGE` old, so that a busy agent's calls follow DNS, and closes itself after the
+    last of them. Garbage collection would not close it.
     """
 
     def __init__(self, channel: grpc.aio.Channel, among: list["Channel"]) -> None:
         self.grpc, self._among = channel, among
         self.calls = 0
-        self.used = True
         self.connecting: Flights[None] = Flights()
         among.append(self)
         self._keeper = asyncio.create_task(self._keep())
 
     async def _keep(self) -> None:
         try:
-            while self.calls or self.used:
-                self.used = False
-                await asyncio.sleep(_IDLE_SECONDS)
+            await asyncio.sleep(GREATEST_AGE)
+            self.retire()
+            if self.calls:
+                await asyncio.Future()  # until `release` cancels it
         finally:
             self.retire()
-            await self.grpc.close()
+            await self.grpc.close(LINGER_SECONDS)
 
     def retire(self) -> None:
         """It gets no new calls. Those that it has may still finish, as after a server's GOAWAY."""
@@ -102,7 +104,6 @@ class Server:
             self._credentials = await asyncio.to_thread(_credentials, self._config)
         channel = next((it for it in self._channels if it.calls < _CALLS_AT_ONCE), None) or self._open()
         channel.calls += 1
-        channel.used = True
         try:
             if channel.grpc.get_state() is not _READY:
                 await channel.connecting.join(None, lambda: self._connect(channel))
