@@ -14,11 +14,12 @@ Shares = Mapping[Hashable, int]
 class Gate:
     """The sum of all claims on one bound. Claims bring the limit with them, since a reload can change it."""
 
-    __slots__ = ("held_by", "used")
+    __slots__ = ("held_by", "used", "waiting")
 
     def __init__(self) -> None:
         self.used = 0
         self.held_by: dict[Hashable, int] = {}
+        self.waiting = Lines()
 
 
 class Claim(Struct, eq=False):
@@ -47,9 +48,21 @@ class Claim(Struct, eq=False):
             if held := gate.held_by.pop(share, 0) + amount:
                 gate.held_by[share] = held
 
+    def take(self, more: int, limit: int) -> bool:
+        if fits := self.fits(more, limit):
+            self.add(more)
+        return fits
+
+    def wait_for(self, more: int, limit: int, line: Hashable) -> asyncio.Future[None]:
+        """Wait in `line` until others have closed enough, and then take `more`. Close it even if the wait fails."""
+        return self.gate.waiting.join(line, lambda: self.take(more, limit))
+
     def close(self) -> None:
         if self.amount:
             self.add(-self.amount)
+        waiting = self.gate.waiting
+        while waiting and waiting.serve_one():
+            pass
 
     def move_to(self, shares: Shares) -> None:
         """Count what it already holds, and all that it takes later, for `shares`."""

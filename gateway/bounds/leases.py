@@ -18,7 +18,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from gateway.bounds.fairness import Claim, Gate, Shares
-from gateway.bounds.intake import Intake
+from gateway.bounds.grpc_messages import GrpcMessages
 from gateway.bounds.memory import Budget, Reservation
 from gateway.bounds.turns import Turns
 from gateway.config.schema import Limits
@@ -54,7 +54,7 @@ class Leases:
         self.open: set[Lease] = set()
         self.gate = Gate()  # the open calls whose agent or caller is known
         self.budget = Budget()
-        self.intake = Intake()
+        self.grpc_messages = GrpcMessages()
         self.turns = Turns()
         self.draining = False
         self.background: set[asyncio.Task[Any]] = set()
@@ -79,7 +79,7 @@ class Leases:
         for lease in sorted(stalled, key=lambda it: it.due)[:-MAX_STALLED_READERS]:
             lease.abort(STALLED_READER)
         self.budget.abort_stalled(seconds)
-        self.intake.clear_stalled(seconds)
+        self.grpc_messages.clear_stalled(seconds)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> None:
         """Run `work` beside the calls, and ignore its failure. A drain waits for it."""
@@ -137,10 +137,6 @@ class Lease(Struct, eq=False):
     def scope(self) -> "Scope":
         """A scope with no deadline of its own. It raises an abort, or the deadline of a scope around it."""
         return Scope(self, inf, None)
-
-    def cancel_after(self, seconds: float) -> None:
-        """Bound the rest of the running task, where a library goes on with it after our code has returned."""
-        self.task, self.due = asyncio.current_task(), monotonic() + seconds
 
     def abort(self, reason: GatewayError) -> None:
         """End the call. From now on every scope raises `reason`, so catching it once does not undo the abort."""

@@ -4,22 +4,22 @@
    waits, and a release wakes it.
 2. Replies that each hold a part could wait for each other for ever. So one waiting reply, the leader, may go on into
    an overflow that is as large as the limit. The next one leads as soon as this one starts to leave for its caller.
-   A leader thus waits only for writes to callers, and a write never waits for memory. An agent or caller that has led
-   for longer than others lets them go first, so one whose replies are slow cannot keep the lead.
+   A leader thus waits only for writes to callers, and a write never waits for this budget. The lead goes to the agent
+   or caller that has had it for the shortest time, so one whose replies are slow cannot keep it.
 3. While anyone is short of room, a large transfer that has stalled for `limits.stall_seconds` is aborted.
 4. Small calls may pass the limit by a quarter, so they go on while large ones wait.
 """
 
 import asyncio
 import gc
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
-from gateway.bounds.fairness import Claim, Gate, Lines, Shares
+from gateway.bounds.fairness import Claim, Gate, Shares
 from gateway.config.schema import Limits
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError, Problem
@@ -35,18 +35,10 @@ SMALL_BYTES = 256 << 10
 LARGE_BYTES = 128 << 10
 # A read of this size means that more data is ready, so the next read would not let other calls run.
 _FULL_READ = 32 << 10
-# A line may lead for this much longer than its rivals. A line stays a rival for this long after it last asked to lead,
-# because its replies leave the line for each read that they are granted.
-_RIVALRY_SECONDS = 1
 
 
 def limit_for_small_calls(limits: Limits) -> int:
     return limits.buffered_bytes * 5 // 4
-
-
-class _Rival(Struct):
-    seconds_led: float = 0
-    seconds_absent: float = 0
 
 
 class Budget:
@@ -56,8 +48,9 @@ class Budget:
         self.gate = Gate()
         self.overflow = 0
         self.leader: Reservation | None = None
-        self.waiting = Lines()
-        self._rivals: defaultdict[Hashable, _Rival] = defaultdict(_Rival)  # the lines that want to lead
+        self.waiting: dict[asyncio.Future[None], tuple[Reservation, int]] = {}  # the oldest first
+        self._led: Counter[Hashable] = Counter()  # each party's leads, and the watchdog's ticks during them
+        self._serving = False
         self.refused = False  # a request has found no room since the last `abort_stalled`
         self.large: set[Reservation] = set()
         self.worker = ThreadPoolExecutor(1, "translate")
@@ -74,35 +67,38 @@ class Budget:
         """
         return Reservation(self, limits, Claim(self.gate, shares), on_stall)
 
-    def may_lead(self, reservation: "Reservation") -> bool:
-        own = self._rivals[reservation.line]
-        own.seconds_absent = 0
-        if self.leader:
-            return self.leader is reservation
-        longer = own.seconds_led - _RIVALRY_SECONDS
-        return longer <= 0 or all(longer <= it.seconds_led for it in self._rivals.values())
-
     def wake(self) -> None:
-        while self.waiting and self.waiting.serve_one():
-            pass
+        """Give room to those that wait. This is done once for all the changes in one pass of the event loop."""
+        if self.waiting and not self._serving:
+            self._serving = True
+            asyncio.get_running_loop().call_soon(self._serve)
+
+    def _serve(self) -> None:
+        self._serving = False
+        waits = [(turn, *asked) for turn, asked in self.waiting.items() if not turn.done()]
+        waits.sort(key=lambda it: self._led[it[1].party])
+        for position, (turn, reservation, size) in enumerate(waits):
+            is_next_leader = position == 0 and not self.leader
+            try:
+                if not reservation.take(size, is_reply=True, may_overflow=is_next_leader or reservation.leads):
+                    continue
+            except GatewayError as error:
+                turn.set_exception(error)
+                continue
+            turn.set_result(None)
+            if is_next_leader and reservation.held > UNCOUNTED_BYTES:  # a smaller one has no release to end its lead
+                self.leader = reservation
+                self._led[reservation.party] += 1
 
     def abort_stalled(self, seconds: float) -> None:
         """The watchdog calls this once every `seconds`. Counting its ticks blames nobody for a blocked event loop."""
-        self._time_the_lead(seconds)
+        if self.leader:
+            self._led[self.leader.party] += 1
+        elif not self.waiting:
+            self._led.clear()
         short_of_room, self.refused = self.refused or bool(self.waiting), False
         for reservation in list(self.large):
             reservation.check_progress(seconds, abort=short_of_room)
-
-    def _time_the_lead(self, seconds: float) -> None:
-        leading = self._rivals[self.leader.line] if self.leader else None
-        for line, rival in list(self._rivals.items()):
-            if rival is leading:
-                rival.seconds_led += seconds
-            elif line not in self.waiting:
-                rival.seconds_absent += seconds
-                if rival.seconds_absent > _RIVALRY_SECONDS:
-                    del self._rivals[line]
-                    self.wake()  # a slower line may have been letting this one go first
 
 
 class Reservation(Struct, eq=False):
@@ -116,7 +112,6 @@ class Reservation(Struct, eq=False):
     kept: int = 0  # the part of `held` that is the request's, which `release` leaves alone
     copies: int = 1  # how many times the caller's dialect writes each part of a reply
     _overflow: int = 0  # what is held beyond `UNCOUNTED_BYTES` is here or in `_claim`
-    _one_wait: asyncio.Lock | None = None
     busy: int = 0  # open waits on the gateway itself, such as for room or for the thread, which are no stall
     _moved: int = 0  # bytes read or written during `_idle_seconds`
     _idle_seconds: float = 0
@@ -132,8 +127,8 @@ class Reservation(Struct, eq=False):
         return self._claim.shares
 
     @property
-    def line(self) -> Hashable:
-        """The line in which it waits: its agent's, or its caller's if there is only one agent."""
+    def party(self) -> Hashable:
+        """Whom its time as the leader counts for: its agent, or its caller if there is only one agent."""
         return next(iter(self.shares), None)
 
     @property
@@ -151,14 +146,23 @@ class Reservation(Struct, eq=False):
         if size >= _FULL_READ:
             await asyncio.sleep(0)
         self._moved += size
-        self._check_size(size, is_reply=wait_for_room)
-        if self._take(size, waiting=False):
+        if self.take(size, is_reply=wait_for_room, may_overflow=wait_for_room and self.leads):
             return
+        budget = self._budget
         if not wait_for_room:
-            self._budget.refused = True
+            budget.refused = True
             message = "The gateway holds too many large bodies (`limits.buffered_bytes`)."
             raise GatewayError(Problem.UNAVAILABLE, message, fault="overloaded", retry_after=1)
-        await self._wait_for(size)
+        turn = asyncio.get_running_loop().create_future()
+        budget.waiting[turn] = self, size
+        budget.wake()
+        self.busy += 1
+        try:
+            await turn
+        finally:
+            self.busy -= 1
+            del budget.waiting[turn]
+            budget.wake()  # if this wait was the next to lead, and has failed, another one is next now
 
     async def grow_to_translate(self, body: jsontext.Buffer, *, wait_for_room: bool) -> int:
         """Count what translating `body` will take besides its text, and return that."""
@@ -166,45 +170,24 @@ class Reservation(Struct, eq=False):
         await self.grow(size, wait_for_room=wait_for_room)
         return size
 
-    def _check_size(self, size: int, *, is_reply: bool) -> None:
-        if self.held - self.kept + size > (limit := self.limits.buffered_bytes):
+    def take(self, size: int, *, is_reply: bool, may_overflow: bool) -> bool:
+        """Count `size` more bytes if there is room now. Raises if there never can be."""
+        budget, limit, held = self._budget, self.limits.buffered_bytes, self.held + size
+        if held - self.kept > limit:
             message = f"The body needs more memory than the limit of {limit} bytes (`limits.buffered_bytes`)."
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE if is_reply else Problem.TOO_LARGE, message)
-
-    def _take(self, size: int, *, waiting: bool) -> bool:
-        budget, limit, held = self._budget, self.limits.buffered_bytes, self.held + size
         more = max(held - UNCOUNTED_BYTES, 0) - self._claim.amount - self._overflow
         if not more or self._claim.fits(more, limit if held > SMALL_BYTES else limit_for_small_calls(self.limits)):
             self._claim.add(more)
-        elif waiting and budget.may_lead(self) and budget.overflow + more <= limit:
-            budget.leader = self
+        elif may_overflow and budget.overflow + more <= limit:
             budget.overflow += more
             self._overflow += more
         else:
             return False
         self.held = held
-        if held > SMALL_BYTES or self._overflow:
+        if held > SMALL_BYTES or may_overflow:
             budget.large.add(self)
         return True
-
-    async def _wait_for(self, size: int) -> None:
-        budget = self._budget
-
-        def take() -> bool:
-            return self._take(size, waiting=True)
-
-        self._one_wait = self._one_wait or asyncio.Lock()
-        self.busy += 1
-        try:
-            # A list of tasks reads several replies at once. Without this lock, one read could make it the leader while
-            # another was stuck in line behind a reply that waits for the leader.
-            async with self._one_wait:
-                self._check_size(size, is_reply=True)
-                if not take():
-                    await budget.waiting.join(self if self.leads else self.line, take)
-        finally:
-            self.busy -= 1
-            budget.wake()  # if this wait was cancelled, the one behind it may fit
 
     def note_write(self, size: int) -> None:
         """Call before each write to the caller. What is being written has stopped growing, so it stops leading."""
@@ -241,18 +224,17 @@ class Reservation(Struct, eq=False):
         budget.overflow += overflow - self._overflow
         self._claim.add(counted - overflow - self._claim.amount)
         self.held, self._overflow = held, overflow
-        if not overflow:
-            if self.leads:
-                budget.leader = None
-            if held <= SMALL_BYTES:
-                budget.large.discard(self)
-                self._moved, self._idle_seconds = 0, 0
+        if self.leads and not overflow and held - self.kept <= SMALL_BYTES:
+            budget.leader = None
+        if not (overflow or self.leads or held > SMALL_BYTES):
+            budget.large.discard(self)
+            self._moved, self._idle_seconds = 0, 0
         budget.wake()
 
     def check_progress(self, seconds: float, *, abort: bool) -> None:
         """Note that `seconds` have passed, and with `abort`, end a transfer that has stalled."""
         # A call that holds only its request is waiting for its agent to work, which is no stall.
-        in_transfer = self._overflow or self.held - self.kept > SMALL_BYTES
+        in_transfer = self.leads or self._overflow or self.held - self.kept > SMALL_BYTES
         if self.busy or not in_transfer or self._moved >= SMALL_BYTES:
             self._moved, self._idle_seconds = 0, 0
         else:

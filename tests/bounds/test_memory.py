@@ -1,9 +1,10 @@
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from gateway.bounds.intake import Intake
+from gateway.bounds.grpc_messages import GrpcMessages
 from gateway.bounds.memory import UNCOUNTED_BYTES, Budget
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError
@@ -116,17 +117,37 @@ async def test_an_agent_whose_leader_was_slow_lets_the_others_lead_first():
     _, leader = await holding(budget, 10 * MIB), await holding(budget, MIB, shares={"slow": 4})
     slow = await started(holding(budget, MIB, shares={"slow": 4}))
     quick = [await started(holding(budget, MIB, shares={"quick": 4})) for _ in range(5)]
-    budget.abort_stalled(5)
+    for _ in range(50):
+        budget.abort_stalled(0.1)
     for following in quick:
         leader.close()
         await settle()
         leader = following.result()
         budget.abort_stalled(0.1)
     leader.close()
-    (await asyncio.wait_for(holding(budget, MIB, shares={"quick": 4}), 5)).close()  # it was out of line for a moment
-    budget.abort_stalled(2)
     await settle()
     assert slow.result().leads
+
+
+async def test_a_reply_that_gets_room_as_a_stalled_leader_ends_takes_the_lead_before_that_agents_next():
+    budget = Budget()
+    _, leader = await holding(budget, 9 * MIB), await holding(budget, MIB // 2, shares={"stalls": 100})
+    await leader.grow(MIB, wait_for_room=True)
+    stalls = await started(holding(budget, 2 * MIB, shares={"stalls": 100}))
+    quick = await started(holding(budget, MIB * 3 // 4, shares={"quick": 100}))
+    leader.close()
+    await settle()
+    assert (quick.result().leads, budget.overflow, stalls.done()) == (True, 0, False)
+    stalls.cancel()
+
+
+async def test_reads_that_wait_together_are_refused_if_together_they_can_never_fit():
+    budget = Budget()
+    with await holding(budget, 10 * MIB), budget.reserve(LIMITS, {}) as memory:
+        reads = [memory.grow(6 * MIB, wait_for_room=True) for _ in range(2)]
+        first, second = await asyncio.wait_for(asyncio.gather(*reads, return_exceptions=True), 5)
+    assert first is None and "needs more memory than the limit" in second.message
+    assert is_empty(budget)
 
 
 async def test_a_leader_that_gives_its_overflow_back_while_it_waits_leads_again():
@@ -190,38 +211,85 @@ async def message():
     return b"x" * MIB
 
 
-@pytest.mark.parametrize("is_reply", [False, True])
-async def test_stalled_grpc_reads_make_way_and_a_reply_is_not_lost_by_it(is_reply):
-    budget, intake, aborted, go_on = Budget(), Intake(), [], asyncio.Event()
+class Reads:
+    """Reads through one intake, by sender. There are `places` of them, and each late one ends at `go_on`."""
 
-    async def late():
-        await go_on.wait()
+    def __init__(self, kind, places):
+        self.budget, self.messages, self.go_on = Budget(), GrpcMessages(), asyncio.Event()
+        self.intake, self.tasks, self.aborted = getattr(self.messages, kind), {}, []
+        self.limits = Limits(buffered_bytes=places * 5 * MIB, body_bytes=5 * MIB, stall_seconds=2)
+
+    async def late(self):
+        await self.go_on.wait()
         return await message()
 
-    def receive(read, sender):
-        memory = budget.reserve(LIMITS, {}, lambda: (aborted.append(sender), reads[sender].cancel()))
-        return started(intake.receive(read, memory, sender, is_reply=is_reply))
+    async def begin(self, read, sender, memory=None):
+        def abort(_):
+            self.aborted.append(sender)
+            self.tasks[sender].cancel()
 
-    reads = {sender: await receive(late, sender) for sender in ("alice", "bob")}
-    intake.clear_stalled(60)
-    reads["carol"] = await receive(message, "carol")
-    assert not reads["carol"].done()
-    intake.clear_stalled(1)
-    await settle()
-    assert reads["carol"].result()
-    go_on.set()
-    assert aborted == ([] if is_reply else ["alice"])
-    assert all([await it for sender, it in reads.items() if sender not in aborted])
-    assert (intake.gate.used, intake.gate.held_by) == (0, {})
+        holder = SimpleNamespace(memory=memory or self.budget.reserve(self.limits, {}), abort=abort)
+        self.tasks[sender] = await started(self.intake.receive(read, holder, sender))
+        return self.tasks[sender]
+
+    async def let_pass(self, seconds):
+        self.messages.clear_stalled(seconds)
+        await settle()
+
+    async def finish(self):
+        self.go_on.set()
+        assert all([await it for sender, it in self.tasks.items() if sender not in self.aborted])
+        assert (self.intake.gate.used, self.intake.gate.held_by) == (0, {})
+
+
+@pytest.mark.parametrize("kind", ["uploads", "replies"])
+async def test_stalled_grpc_reads_make_way_and_a_reply_is_not_lost_by_it(kind):
+    reads = Reads(kind, places=2)
+    for sender in ("alice", "bob"):
+        await reads.begin(reads.late, sender)
+    await reads.let_pass(60)
+    carol = await reads.begin(message, "carol")
+    assert not carol.done()
+    await reads.let_pass(1)
+    assert carol.result()
+    assert reads.aborted == (["alice"] if kind == "uploads" else [])
+    await reads.finish()
+
+
+async def test_a_small_grpc_call_waits_only_a_moment_for_each_slow_upload_ahead_of_it():
+    reads = Reads("uploads", places=3)
+    for sender in ("alice", "bob", "carol", "dave"):
+        await reads.begin(reads.late, sender)
+    small = await reads.begin(message, "erin")
+    await reads.let_pass(0.1)
+    assert reads.aborted == []
+    for _ in range(5):
+        await reads.let_pass(0.1)
+    assert small.result() and reads.aborted == ["carol", "dave"]
+    await reads.finish()
 
 
 async def test_a_leader_reads_on_when_every_place_is_held_by_a_reply_that_waits_for_it():
-    budget, intake = Budget(), Intake()
-    _, leader = await holding(budget, 10 * MIB), await holding(budget, MIB)
-    others = [await started(intake.receive(message, budget.reserve(LIMITS, {}), it, is_reply=True)) for it in "ab"]
-    own = await started(intake.receive(message, leader, "a", is_reply=True))
-    intake.clear_stalled(0.1)
-    await settle()
+    reads = Reads("replies", places=2)
+    _, leader = await holding(reads.budget, 10 * MIB), await holding(reads.budget, MIB)
+    others = [await reads.begin(message, it) for it in "ab"]
+    own = await reads.begin(message, "a", leader)
+    await reads.let_pass(0.1)
     assert own.result()
     for it in others:
         it.cancel()
+
+
+async def test_large_grpc_events_wait_for_room_only_up_to_a_bound():
+    budget, messages = Budget(), GrpcMessages()
+    full = await holding(budget, 10 * MIB), await holding(budget, MIB)
+
+    def arrive(size, agent):
+        return started(messages.count_event(size, budget.reserve(LIMITS, {}), agent))
+
+    events = [await arrive(3 * MIB, agent) for agent in "abcd"] + [await arrive(200_000, "d")]
+    assert [it.result() if it.done() else "waits" for it in events] == ["waits", "waits", "waits", False, True]
+    for it in full:
+        it.close()
+    assert await asyncio.gather(*events[:3]) == [True] * 3
+    assert (messages.events.used, messages.events.held_by) == (0, {})

@@ -1,14 +1,14 @@
 """The bound on memory over gRPC, measured as the process's real memory."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import pytest
 from a2a.types import a2a_pb2
 from google.protobuf.json_format import ParseDict
 
-from tests.grpc_binding.peers import Door, send, task, until
+from tests.grpc_binding.peers import Door, chunk, ending, send, task, until
 from tests.guarantees.stage import MIB, keyed, memory
 
 SEND = "/lf.a2a.v1.A2AService/SendMessage"
@@ -24,14 +24,21 @@ def open_door(folder, agent, **limits):
     return Door(folder, {"auth": keyed(*CALLERS), "agents": agents, "default_agent": "a", "limits": LIMITS | limits})
 
 
+def with_large_text(of):
+    return of | {"artifacts": [{"artifactId": "a", "parts": [{"text": LARGE}]}]}
+
+
+def wire(message, kind=a2a_pb2.SendMessageResponse):
+    return ParseDict(message, kind()).SerializeToString()
+
+
 def key_of(caller):
     return [("x-api-key", f"key-{caller}")]
 
 
 def test_large_replies_that_a_grpc_agent_sends_together_stay_within_the_bound(agent, tmp_path):
     together = threading.Barrier(len(CALLERS), timeout=30)
-    reply = {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": LARGE}]}])}
-    data = ParseDict(reply, a2a_pb2.SendMessageResponse()).SerializeToString()
+    data = wire({"task": with_large_text(task())})
 
     def call(caller):
         status, _, text = door.http("/agents/a/message:send", send(), key_of(caller))
@@ -45,7 +52,7 @@ def test_large_replies_that_a_grpc_agent_sends_together_stay_within_the_bound(ag
 
 
 def test_large_uploads_from_many_grpc_callers_stay_within_the_bound(agent, tmp_path):
-    data = ParseDict(send({"text": LARGE}), a2a_pb2.SendMessageRequest()).SerializeToString()
+    data = wire(send({"text": LARGE}), a2a_pb2.SendMessageRequest)
     with open_door(tmp_path, agent) as door:
         door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
         before, upload = memory(door), door.channel.unary_unary(SEND)
@@ -57,7 +64,7 @@ def test_large_uploads_from_many_grpc_callers_stay_within_the_bound(agent, tmp_p
 def test_a_callers_grpc_uploads_do_not_enlarge_its_share(agent, tmp_path):
     """An upload is counted before its message names the agent, and so before its shares are known."""
     may_answer, message = threading.Event(), send({"text": "x" * 300_000})
-    data = ParseDict(message, a2a_pb2.SendMessageRequest()).SerializeToString()
+    data = wire(message, a2a_pb2.SendMessageRequest)
 
     def admitted_before_a_refusal():
         calls, heard = [], len(agent.calls)
@@ -78,7 +85,7 @@ def test_a_callers_grpc_uploads_do_not_enlarge_its_share(agent, tmp_path):
 
 def test_stalled_grpc_uploads_make_way_for_other_callers(agent, tmp_path):
     over = threading.Event()
-    with open_door(tmp_path, agent, stall_seconds=0.3) as door:
+    with open_door(tmp_path, agent, stall_seconds=600) as door:
         upload = door.channel.stream_unary(SEND)
         stalled = [upload.future(iter(over.wait, True), metadata=key_of(it), timeout=60) for it in CALLERS[:5]]
         until(lambda: door.call("SendMessage", send(), x_api_key="key-caller9") and any(it.done() for it in stalled))
@@ -95,16 +102,70 @@ def test_an_error_that_follows_a_replys_message_is_not_lost(agent, door):
     assert door.refusal("SendMessage", send()).facts["delivery"] == "unknown"
 
 
-def test_grpc_callers_that_do_not_read_stay_within_the_bound_until_their_calls_end(agent, tmp_path):
-    reply = {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": LARGE}]}])}
-    data = ParseDict(reply, a2a_pb2.SendMessageResponse()).SerializeToString()
-    agent.answer = lambda _: data
-    with open_door(tmp_path, agent, stall_seconds=1) as door:
+def test_grpc_callers_that_do_not_read_stay_within_the_bound_even_after_their_calls_end(agent, tmp_path):
+    data = wire({"task": with_large_text(task())})
+    with open_door(tmp_path, agent, stall_seconds=0.2, write_seconds=0.5) as door:
         door.call("SendMessage", send(), x_api_key=f"key-{CALLERS[0]}")
-        before, calls = memory(door), [door.open("SendMessage", send(), x_api_key=f"key-{it}") for it in CALLERS[:40]]
-        until(lambda: len(agent.calls) > len(calls))
-        time.sleep(3)
-        assert not [it for it in door.log() if it.get("cause") == "limits.stall_seconds"]
+        before, agent.answer = memory(door), lambda _: data
+        calls = [door.open("SendMessage", send(), x_api_key=f"key-{it}") for it in CALLERS[:40]]
+        until(lambda: sum("request_id" in it for it in door.log()) > len(calls))
         assert memory(door, "VmHWM") - before < MOST_GROWTH
+        assert door.http("/agents/a/message:send", send(), key_of(CALLERS[-1]))[0] == 200
+        refusal = door.refusal("SendMessage", send(), x_api_key=f"key-{CALLERS[-1]}")
+        assert refusal.code is grpc.StatusCode.UNAVAILABLE and "unread" in refusal.message
         for call in calls:
             call.cancel()
+        until(lambda: succeeds(door.open("SendMessage", send(), x_api_key=f"key-{CALLERS[-1]}")))
+
+
+def succeeds(call):
+    try:
+        return list(call)
+    except grpc.RpcError:
+        return False
+
+
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+def test_a_grpc_caller_that_does_not_read_holds_up_nobody(agent, tmp_path, method):
+    data = wire({"task": with_large_text(task())})  # a stream's first event has the same form
+    agent.answer = lambda _: data
+    with open_door(tmp_path, agent, stall_seconds=0.5, write_seconds=600) as door:
+        stalled = [door.open(method, send(), x_api_key="key-caller0") for _ in range(10)]
+        until(lambda: [it for it in door.log() if it.get("cause") == "limits.stall_seconds"])
+        for _ in range(3):
+            reply = until(lambda: succeeds(door.open(method, send(), timeout=20, x_api_key="key-caller1")))
+            assert reply[0].task.artifacts[0].parts[0].text == LARGE
+        for call in stalled:
+            call.cancel()
+
+
+def test_streams_whose_large_events_find_no_room_are_resumed_and_lose_nothing(agent, tmp_path):
+    callers, running = CALLERS[:20], task("WORKING")
+    together, event = threading.Barrier(len(callers), timeout=30), wire(chunk(running, LARGE), a2a_pb2.StreamResponse)
+    finished = with_large_text(running) | {"status": {"state": "TASK_STATE_COMPLETED"}}
+
+    def answer(call):
+        if call.method == "SendStreamingMessage":
+            yield {"task": running}
+            together.wait()
+            yield from (event, ending(running))
+        else:
+            yield finished if call.method == "GetTask" else {"task": finished}
+
+    def stream(caller):
+        _, _, text = door.http("/agents/a/message:stream", send(), key_of(caller))
+        return text.count(LARGE), "TASK_STATE_COMPLETED" in text
+
+    agent.answer = answer
+    with open_door(tmp_path, agent) as door, ThreadPoolExecutor(len(callers)) as pool:
+        assert set(pool.map(stream, callers)) == {(1, True)}
+        assert {it.method for it in agent.calls} > {"SendStreamingMessage"}
+
+
+def test_an_event_over_the_limit_is_refused_before_it_is_taken_in(agent, tmp_path):
+    data = wire({"task": task(metadata={"text": "x" * 30_000_000})})
+    with open_door(tmp_path, agent, body_bytes="64MiB") as door:
+        door.events("SendStreamingMessage", send(), x_api_key="key-caller0")
+        before, agent.answer = memory(door, "VmHWM"), lambda _: data
+        assert "`limits.event_bytes`" in door.refusal("SendStreamingMessage", send(), x_api_key="key-caller0").message
+        assert memory(door, "VmHWM") - before < 15 * MIB

@@ -1,5 +1,6 @@
 """The caller's side of one RPC: reading its message and writing its replies, each under a deadline."""
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Hashable
@@ -9,7 +10,9 @@ from typing import TypeAlias
 import grpc
 from msgspec.structs import replace
 
+from gateway.bounds.fairness import Claim
 from gateway.bounds.leases import STALLED_READER, Lease
+from gateway.bounds.memory import SMALL_BYTES
 from gateway.core.requests import Events, Reply, Request, Result
 from gateway.inbound.http.site import Site
 from gateway.protocol import jsontext
@@ -26,8 +29,16 @@ Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 AGENT_KEY = "a2a-agent"
 FILES_KEY = "a2a-files"
 _STALLED_UPLOAD = GatewayError(Problem.REQUEST_TIMEOUT, "The message came too slowly (`limits.upload_seconds`).")
+_TOO_MUCH_UNREAD = GatewayError(
+    Problem.UNAVAILABLE,
+    "gRPC callers have left too many large messages unread (`limits.buffered_bytes`).",
+    cause="limits.buffered_bytes",
+    fault="overloaded",
+    retry_after=1,
+)
 # Until its message names the agent, a call counts for its caller alone, who may have 80% of a bound.
 _SHARE_FACTOR = 4
+_NOTICE_SECONDS = 5
 _MESSAGE_BYTES = 1000  # an error's message is in the trailers twice, and clients accept only 8 KiB of trailers
 
 
@@ -56,7 +67,9 @@ class Exchange:
         self._body = self._reply = b""
         self._trailers: list[tuple[str, str | bytes]] = []
         self._refusal: tuple[grpc.StatusCode, str] | None = None
-        self._begun = self._base64_files = False
+        self._caller: Hashable = None
+        self._unread: Claim | None = None  # the large message that gRPC is sending
+        self._begun = self._write_failed = self._base64_files = False
 
     def base_url(self, agent_id: str) -> str:
         return self._site().addresses.base_for_grpc(agent_id)
@@ -73,7 +86,8 @@ class Exchange:
         report = request.report
         principal = await self._site().core.authenticate(request)
         self._base64_files = _form_of_files(request, self._site()) == "base64"
-        tenant = await self._receive(principal.owner if principal.caller else report.address)
+        self._caller = principal.owner if principal.caller else report.address
+        tenant = await self._receive()
         core = self._site().core  # a reload may have withdrawn the caller's access meanwhile
         agent_id = tenant or request.headers.get(AGENT_KEY, "").strip() or core.agents.default_id
         if not agent_id:
@@ -83,14 +97,14 @@ class Exchange:
             report.agent = agent.name
         return await core.handle(replace(request, agent_id=agent_id))
 
-    async def _receive(self, caller: Hashable) -> str:
+    async def _receive(self) -> str:
         """Keep the message for `read_body`, and return its `tenant`."""
         lease, kind, limits = self._lease, self._signature.request, self._lease.limits
-        lease.take_shares({("uploads", caller): _SHARE_FACTOR})
+        lease.take_shares({("uploads", self._caller): _SHARE_FACTOR})
         # Sends can be large and slow, so a caller's other calls, such as a cancellation, do not wait behind them.
-        sender = caller, self._envelope.operation in SENDS
+        sender = self._caller, self._envelope.operation in SENDS
         with lease.deadline(limits.upload_seconds, _STALLED_UPLOAD):
-            data = await lease.leases.intake.receive(self._context.read, lease.memory, sender, is_reply=False)
+            data = await lease.leases.grpc_messages.uploads.receive(self._context.read, lease, sender)
         # If the message is over the limit, gRPC ends the call itself, and the read returns no message.
         if data is None or len(data) > limits.body_bytes:
             message = f"The call needs one message of at most {limits.body_bytes} bytes (`limits.body_bytes`)."
@@ -104,10 +118,28 @@ class Exchange:
         return tenant
 
     async def respond(self, result: Result) -> None:
-        self._reply, memory = await self._transcode(result.body), self._lease.memory
-        memory.keep_only(2 * len(self._reply))  # gRPC makes a copy
-        memory.note_write(len(self._reply))
-        memory.on_stall = None  # see `_write`
+        reply, memory = await self._transcode(result.body), self._lease.memory
+        memory.keep_only(2 * len(reply))
+        memory.note_write(len(reply))
+        if len(reply) > SMALL_BYTES:
+            await self._count_as_unread(reply)
+            memory.close()
+        self._reply = reply
+
+    async def _count_as_unread(self, message: bytes) -> None:
+        """gRPC keeps a message until the caller reads it or leaves, even if the call is aborted. So it needs room."""
+        lease, limit = self._lease, self._lease.limits.buffered_bytes
+        self._unread = lease.leases.grpc_messages.unread_by(self._caller)
+        size = min(2 * len(message), limit)  # gRPC makes a copy
+        if not self._unread.take(size, limit):
+            with lease.deadline(lease.limits.write_seconds, _TOO_MUCH_UNREAD):
+                await self._unread.wait_for(size, limit, self._caller)
+
+    def note_sent(self) -> None:
+        """gRPC no longer holds the last message."""
+        if self._unread:
+            self._unread.close()
+            self._unread = None
 
     async def stream(self, events: Events) -> None:
         report = self._lease.report
@@ -131,19 +163,21 @@ class Exchange:
     async def _write(self, data: bytes) -> None:
         """A slow caller makes this wait."""
         lease = self._lease
-        # gRPC keeps an unread message after its call has ended, so an abort would free no memory for others.
-        lease.memory.on_stall = None
+        lease.memory.note_write(len(data))
+        if len(data) > SMALL_BYTES:
+            await self._count_as_unread(data)
         try:
             with lease.deadline(lease.limits.write_seconds, STALLED_READER):
                 lease.writing = True
-                lease.memory.note_write(len(data))
                 if not self._begun:
                     self._begun = True
                     await self._context.send_initial_metadata(self._metadata())
                 await self._context.write(data)
         except grpc.aio.BaseError:
+            self._write_failed = True
             raise ConnectionResetError from None
-        lease.writing, lease.memory.on_stall = False, lease.make_way
+        lease.writing = False
+        self.note_sent()
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         return tuple((name.lower(), value) for name, value in self.headers.items() if value.isascii())
@@ -170,10 +204,9 @@ class Exchange:
         Its headers go as trailers, as in the SDKs, to save a write.
         """
         self._context.set_trailing_metadata([*self._trailers, *(() if self._begun else self._metadata())])
-        lease = self._lease
-        # Do not wait again for a caller that has stalled. If it resumes reading, gRPC still sends it the status.
-        lease.cancel_after(0 if lease.writing else lease.limits.write_seconds)
-        lease.writing = True
+        if self._write_failed:
+            # gRPC is about to cancel this task. A status that was sent before that would fail, and be logged as a bug.
+            await asyncio.sleep(_NOTICE_SECONDS)
         if self._refusal:  # a return would send an empty message before the status
             await self._context.abort(*self._refusal)
         return self._reply

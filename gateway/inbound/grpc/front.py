@@ -1,6 +1,7 @@
 """The gRPC listener's handlers, which turn each RPC into a call."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Callable
 from time import monotonic
@@ -8,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from gateway.bounds.leases import STALLED_READER
 from gateway.core.requests import Request
 from gateway.inbound.calls import Calls, serve
 from gateway.inbound.grpc.exchange import Context, Exchange
@@ -15,6 +17,7 @@ from gateway.inbound.grpc.peers import address_of, headers_of
 from gateway.inbound.http.site import Site
 from gateway.inbound.reports import begin_report
 from gateway.protocol.bindings.grpc import NAME, PATHS, GrpcEnvelope, Method, check_version
+from gateway.protocol.errors import GatewayError
 from gateway.protocol.operations import STREAMS
 from gateway.transcoding.methods import SIGNATURES, Signature
 
@@ -44,15 +47,36 @@ class Front(grpc.GenericRpcHandler):
         bad_version = check_version(headers.get("a2a-version", "").strip(), method.dialect)
         exchange = Exchange(context, self.site, signature, envelope := GrpcEnvelope(*method), lease)
         request = Request(exchange, envelope, "", headers, lease, report, exchange.headers, bad_version)
+        answered, rpc_ended = asyncio.Event(), asyncio.Event()
+
+        def note_end(_: object) -> None:
+            rpc_ended.set()
+            if not answered.is_set():
+                lease.caller_left()
+
         # gRPC cancels this task when the caller leaves. The call has its own task, so that the lease decides its end.
-        call = asyncio.create_task(serve(request, exchange))
-
-        def rpc_ended(_: object) -> None:
-            lease.caller_left()  # this does nothing to a call that has finished
-            call.add_done_callback(lambda _: self._calls.end(lease))
-
+        call = asyncio.create_task(self._run(request, exchange, answered, rpc_ended))
         # After this method returns, gRPC uses the same task to send a whole reply and the status.
         if task := asyncio.current_task():
-            task.add_done_callback(rpc_ended)
-        await asyncio.shield(call)
+            task.add_done_callback(note_end)
+        await answered.wait()
+        if call.done():
+            call.result()  # raises if the call failed in a way that `serve` could not answer
         return await exchange.finish()
+
+    async def _run(
+        self, request: Request, exchange: Exchange, answered: asyncio.Event, rpc_ended: asyncio.Event
+    ) -> None:
+        lease = request.lease
+        try:
+            await serve(request, exchange)
+            answered.set()
+            # Do not wait again for a caller that has stalled. If it resumes reading, gRPC still sends it the status.
+            seconds, lease.writing = 0 if lease.writing else lease.limits.write_seconds, True
+            with contextlib.suppress(GatewayError), lease.deadline(seconds, STALLED_READER):
+                await rpc_ended.wait()
+        finally:
+            answered.set()
+            self._calls.end(lease)
+        await rpc_ended.wait()
+        exchange.note_sent()

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from gateway.bounds.intake import places
+from gateway.bounds.grpc_messages import places
 from gateway.inbound.grpc.exchange import Context
 from gateway.inbound.grpc.peers import address_of, headers_of
 from gateway.inbound.http.site import Site

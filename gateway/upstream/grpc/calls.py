@@ -41,6 +41,17 @@ _OPENING_SECONDS = 0.25
 _DEADLINE_SLACK_SECONDS = 0.1
 _KEY = re.compile(r"(?!grpc-)[0-9a-z_.-]+(?<!-bin)")
 _MAX_SERVERS = 256
+_NO_ROOM = GatewayError(
+    Problem.UNAVAILABLE,
+    "The gateway had no room for the agent's event (`limits.buffered_bytes`).",
+    cause="limits.buffered_bytes",
+    fault="overloaded",
+    retry_after=1,
+)
+
+
+class _Dropped(Broken):
+    """An event was dropped for lack of memory. Its stream is resumed like one that broke."""
 
 
 class GrpcTransport:
@@ -77,7 +88,7 @@ class GrpcTransport:
     ) -> "GrpcReply":
         if sign:
             raise _misconfigured("`credentials` that sign each request cannot be used over gRPC")
-        signature, metadata, limits = SIGNATURES[request.path], _metadata(headers), lease.limits
+        signature, metadata = SIGNATURES[request.path], _metadata(headers)
         base64_files = self._config.grpc_files == "base64"
         try:
             reading = Reading(True, False, lease.report.lost, base64_files=base64_files)
@@ -86,7 +97,7 @@ class GrpcTransport:
             message = f"This agent is reached over gRPC, and {error.describe('params')}."
             cause = "gRPC cannot carry a value in the params"  # the message may quote that value
             raise GatewayError(Problem.INVALID_PARAMS, message, cause=cause) from None
-        channel = await self._server(replica, max(limits.body_bytes, limits.event_bytes)).take()
+        channel = await self._server(replica, _message_limit(lease, streaming=streaming)).take()
         # A stream's deadline moves with each event, so only the caller's can be told in advance.
         deadline = lease.caller_deadline if streaming else min(lease.caller_deadline, lease.due + 1)
         seconds = None if deadline == math.inf else deadline - monotonic() + _DEADLINE_SLACK_SECONDS
@@ -102,6 +113,11 @@ class GrpcTransport:
             reply.close(finished=False)
             raise
         return reply
+
+
+def _message_limit(lease: Lease, *, streaming: bool) -> int:
+    """The channel's limit, by which gRPC refuses a larger message before it takes it in."""
+    return lease.limits.event_bytes if streaming else lease.limits.body_bytes
 
 
 def _metadata(headers: CIMultiDict[str]) -> tuple[tuple[str, str], ...]:
@@ -131,8 +147,8 @@ class GrpcReply:
         "_streaming",
         "headers",
         "status",
+        "unfinished",
     )
-    unfinished = 0
 
     def __init__(
         self, call: Any, channel: Channel, kind: type[Message], reading: Reading, lease: Lease, *, streaming: bool
@@ -142,7 +158,7 @@ class GrpcReply:
         self._channel: Channel | None = channel
         self._pending: asyncio.Task[bytes | None] | None = None
         self._ahead: list[bytes] = []
-        self.status = 200
+        self.status, self.unfinished = 200, 0
         self.headers: CIMultiDict[str] = CIMultiDict()
 
     @property
@@ -154,6 +170,8 @@ class GrpcReply:
             first = await self._receive(read_timeout)
         except TimeoutError:
             return
+        except _Dropped:  # the replica is not to blame, and a send cannot be resumed before it has named its task
+            raise _NO_ROOM.noting() from None
         except grpc.aio.AioRpcError as error:
             self.status, refusal = self._explain(error, opened=False)
             self._ahead.append(refusal)
@@ -187,7 +205,7 @@ class GrpcReply:
 
     async def _read(self) -> bytes | None:
         try:
-            data = await (self._call.read() if self._streaming else self._read_reply())
+            data = await (self._read_event() if self._streaming else self._read_reply())
         except grpc.aio.AioRpcError:
             self._release()
             if monotonic() >= self._lease.caller_deadline:
@@ -195,25 +213,32 @@ class GrpcReply:
                 self._lease.caller_left()
                 await asyncio.sleep(0)  # the abort takes effect here
             raise
-        if data is grpc.aio.EOF or not self._streaming:
+        if data is None or not self._streaming:
             self._release()
-        return data if isinstance(data, bytes) else None
+        return data
+
+    async def _read_event(self) -> bytes | None:
+        """Nothing shows that an event is coming, so it cannot be counted before it is whole."""
+        lease, data = self._lease, await self._call.read()
+        if not isinstance(data, bytes):
+            return None
+        if await lease.leases.grpc_messages.count_event(len(data), lease.memory, lease.report.agent):
+            return data
+        self.unfinished = len(data)  # the stream was cut inside this event
+        del data  # the error's traceback keeps this frame
+        raise _Dropped(_NO_ROOM.cause)
 
     async def _read_reply(self) -> bytes | None:
         """The headers show that the agent has begun to answer. So no call takes a place while its agent works."""
         call, lease = self._call, self._lease
         await call.initial_metadata()
-        data = await lease.leases.intake.receive(call.read, lease.memory, lease.report.agent, is_reply=True)
+        data = await lease.leases.grpc_messages.replies.receive(call.read, lease, lease.report.agent)
         if await call.code() is not Code.OK:
             await call.read()  # raises the error that followed the message
         return data
 
     async def _transcode(self, data: bytes) -> bytes:
         lease, kind = self._lease, self._kind
-        if len(data) > (lease.limits.event_bytes if self._streaming else lease.limits.body_bytes):
-            raise too_large(lease, event=self._streaming)
-        if self._streaming:  # nothing shows that an event is coming, so it cannot be counted before it is whole
-            await lease.memory.grow(len(data), wait_for_room=True)
         try:
             text, _ = await weighing.to_json_within(lease.memory, kind, data, self._reading, wait_for_room=True)
         except Unreadable as error:
@@ -222,14 +247,14 @@ class GrpcReply:
 
     def _explain(self, error: grpc.aio.AioRpcError, *, opened: bool) -> tuple[int, bytes]:
         """The status and body of the agent's error. Raises if it is not the agent's."""
-        code, message, limits = error.code(), error.details() or "", self._lease.limits
+        code, message = error.code(), error.details() or ""
         # In an open stream this status comes from a proxy's limit on its length, so it counts as a broken connection.
         if code is Code.DEADLINE_EXCEEDED and not opened:
             raise TOO_SLOW.noting()
         if code in (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED):
             raise Broken(f"gRPC {code.name}")  # its message may be the agent's, and quote a secret
         status = _STATUSES.get(code, _AGENT_ERROR)
-        if status == 429 and f"vs. {max(limits.body_bytes, limits.event_bytes)})" in message:
+        if status == 429 and f"vs. {_message_limit(self._lease, streaming=self._streaming)})" in message:
             raise too_large(self._lease, event=self._streaming)
         if status == 429 and _REQUEST_TOO_LARGE.search(message):
             status = 413
