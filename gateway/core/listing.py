@@ -58,15 +58,8 @@ class Listing:
         return {"tasks": tasks, "nextPageToken": token, "pageSize": self._size, "totalSize": total}
 
     async def _newest(self, token: str) -> tuple[list[Json], str, int]:
-        """Tasks that the agent has forgotten leave gaps, which later ones fill."""
-        tasks: list[Json] = []
-        while True:
-            wanted = min(self._size - len(tasks), self._most_reads - self._reads)
-            page = await self._ids(wanted, token)
-            tasks += filter(None, await self._read_all(page.ids))
-            token = page.cursor
-            if not token or len(tasks) == self._size or self._reads == self._most_reads:
-                return tasks, token, page.total - (self._reads - len(tasks))
+        page = await self._ids(self._size, token)
+        return [*filter(None, await self._read_all(page.ids))], page.cursor, page.total
 
     async def _matching(self, token: str) -> tuple[list[Json], str, int]:
         """Only the agent knows a status, so the total needs a read of each task. A token names the last one shown."""
@@ -124,7 +117,7 @@ class Listing:
         return [it.result() for it in reads]
 
     async def _read(self, task_id: str, tag: bytes) -> Json | None:
-        """None for a task that the agent no longer has."""
+        """None for a task that the agent no longer has, if there is a filter: it has no state or time to match."""
         self._reads += 1
         if self._reads > 1:  # the call itself paid for the first
             await self._spend()
@@ -161,18 +154,17 @@ class Listing:
     def _instead_of(self, task_id: str, error: GatewayError) -> Json | None:
         """A task that cannot be read keeps its place, with no state and the reason, so the others are still shown."""
         if error.problem is Problem.TASK_NOT_FOUND:
-            return None
+            return None if self._filtered else _unreadable(task_id, error.code, "The agent no longer has this task.")
         its_own = isinstance(error, AgentError) or error.problem is Problem.INVALID_AGENT_RESPONSE
         if self._filtered or not (its_own or error.fault == "error_page" or "replica" in error.facts):
             raise error.noting(taskId=task_id)
         self._failures.append(error.noting())
-        unreadable = {"error": {"code": error.code, "message": error.message}}
-        return {
-            "id": task_id,
-            "contextId": "",
-            "status": {"state": model.UNSPECIFIED},
-            "metadata": {CARRIER: unreadable},
-        }
+        return _unreadable(task_id, error.code, error.message)
+
+
+def _unreadable(task_id: str, code: int, message: str) -> Json:
+    reason = {"error": {"code": code, "message": message}}
+    return {"id": task_id, "contextId": "", "status": {"state": model.UNSPECIFIED}, "metadata": {CARRIER: reason}}
 
 
 def _bad_page_token() -> GatewayError:

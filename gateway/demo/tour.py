@@ -1,5 +1,6 @@
 """What the demo shows. Every line is printed from what crossed a socket, and then checked."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -8,8 +9,9 @@ from itertools import product, zip_longest
 
 import click
 
-from gateway.demo.agents import Agent
+from gateway.demo.agents import PAUSE_SECONDS, Agent
 from gateway.demo.cut import CHUNKS, CutTask
+from gateway.demo.slow import ANSWER, SlowTask
 from gateway.demo.spellings import V0_3, V1_0, Spelling
 from gateway.demo.stage import PER_CALLER, Reply, Stage
 from gateway.protocol.model import Json
@@ -44,7 +46,9 @@ async def tour(stage: Stage) -> None:
     await _limited(stage)
     _title("7. A stream outlives a cut between the gateway and the agent")
     await _resumed(stage)
-    click.secho("\nAll seven went as they should.", fg="green", bold=True)
+    _title("8. A caller times out, and its retry joins the first try")
+    await _joined(stage)
+    click.secho("\nAll eight went as they should.", fg="green", bold=True)
 
 
 async def _translated(stage: Stage, caller: Spelling, agent: Agent, message_id: str, streamed: bool) -> None:
@@ -112,6 +116,34 @@ async def _resumed(stage: Stage) -> None:
     chunks = [(it["artifact"]["parts"][0]["text"], it.get("append", False)) for it in results if "artifact" in it]
     _expect("the chunks that the caller got", chunks, [(CHUNKS[0], False), (CHUNKS[1], True)], reply)
     _expect("the stream's last status", results[-1].get("status"), {"state": "completed"}, reply)
+
+
+async def _joined(stage: Stage) -> None:
+    agent, task, token = stage.v1_0, SlowTask(), stage.token(_CALLER, _CLIENT)
+    request = V0_3.request(_QUESTION, str(uuid.uuid4()))
+    agent.stand_in = task.answer
+    first = asyncio.create_task(stage.call(agent, V0_3, request, token))
+    await asyncio.wait([first, asyncio.create_task(task.started.wait())], return_when=asyncio.FIRST_COMPLETED)
+    first.cancel()
+    retry = asyncio.create_task(stage.call(agent, V0_3, request, token))
+    await asyncio.sleep(2 * PAUSE_SECONDS)
+    task.may_finish.set()
+    reply = await retry
+    agent.stand_in = None
+    replayed = reply.headers.get("Idempotent-Replayed")
+
+    _expect("the calls that reached the agent", len(task.calls), 1, reply)
+    [seen], [got] = task.calls, reply.responses
+    _line("caller sent", request["method"])
+    _line("agent got", seen.request["method"])
+    _line("", click.style("The caller gives up, and closes its connection. The agent works on.", fg="red"))
+    _line("caller sent", f"{request['method']}, with the same message")
+    _line("agent got", f"{len(task.calls) - 1} more calls")
+    for answered in seen.responses:
+        _show("agent answered", V1_0, answered, got)
+    _line("caller got", f"HTTP {reply.status}, Idempotent-Replayed: {replayed}")
+    _show("", V0_3, got, got)
+    _expect("what the retry got", (replayed, got.get("result")), ("true", V0_3.reply(0, ANSWER)), reply)
 
 
 def _refusal(reply: Reply, caller: Spelling, header: str, status: int) -> None:

@@ -39,6 +39,7 @@ def test_once_shows_both_sides_of_the_wire_on_any_ports_and_writes_no_file(tmp_p
         ("SubscribeToTask", ""),
         ("GetTask", ""),
     ]
+    assert "0 more calls" in scenes[7] and "Idempotent-Replayed: true" in scenes[7]
 
 
 @pytest.mark.parametrize(

@@ -75,14 +75,17 @@ async def test_filters_order_history_and_artifacts(pair):
         assert listed["tasks"][0].keys() & {"history", "artifacts"} == expected
 
 
-async def test_forgotten_tasks_leave_no_gaps_in_a_page(pair):
+async def test_a_task_that_the_agent_has_forgotten_keeps_its_place_and_says_so(pair):
     made = [await pair.first.new_task("alice", "gaps") for _ in range(6)]
     for task in made[2:5]:
         del pair.upstream.tasks[task["id"]]
     first = await page(pair.second, "alice", "gaps", pageSize=2)
     second = await page(pair.second, "alice", "gaps", pageSize=2, pageToken=first["nextPageToken"])
-    assert (ids(first["tasks"]), first["totalSize"]) == (ids([made[1], made[5]]), 3)
-    assert (ids(second["tasks"]), second["nextPageToken"]) == (ids(made[:1]), "")
+    assert (ids(first["tasks"]), ids(second["tasks"]), first["totalSize"]) == (ids(made[4:]), ids(made[2:4]), 6)
+    gone = {"a2a-gateway": {"error": {"code": -32001, "message": "The agent no longer has this task."}}}
+    assert [it.get("metadata") for it in first["tasks"] + second["tasks"]].count(gone) == 3
+    completed = await page(pair.second, "alice", "gaps", status="TASK_STATE_COMPLETED")
+    assert ids(completed["tasks"]) == ids([*made[:2], made[5]])
 
 
 async def test_a_task_that_cannot_be_read_keeps_its_place_and_fails_no_page(pair, script):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.commands.records.deployment import Deployment, Identity, Output
-from gateway.commands.records.owners import Item, find, read_records
+from gateway.commands.records.owners import Item, Unrecorded, find, read_records
 from gateway.commands.stores import Failed
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
@@ -100,9 +100,28 @@ async def give_all(deployment: Deployment, giver: Identity, recipient: Identity,
     return _given(recipient, records, tasks, clashes)
 
 
+async def _record_task(deployment: Deployment, item: Item, recipient: Identity) -> Output:
+    """For a task whose send broke off before the agent named it. Its context follows when the recipient reads it."""
+    store, agent = deployment.store, deployment.agent(item.agent_id)
+    assert agent.scopes
+    caller = Caller(recipient.issuer, recipient.name, agent.scopes.listing(item.agent_id))
+    references = agent.scopes.task(item.agent_id, item.id, claim=True)
+    note = formats.caller_reference(recipient.owner, caller, claim=True)
+    verdict = await store.claim_all(recipient.owner, [*references, note], agent.config.isolation.keep_days)
+    if verdict.has_other_owner(recipient.owner):
+        raise Failed(f"The task {item.id!r} has just become another caller's. Nothing was changed.")
+    line = f"The task {item.id!r} had no record, and is now listed for {recipient}. The agent was not asked about it."
+    return Output({"records": len(references), "tasks": 1, "renamed": {}}, [line])
+
+
 async def give_one(deployment: Deployment, item: Item, giver: Identity | None, recipient: Identity) -> Output:
     """A context takes its tasks along."""
-    store, found = deployment.store, await find(deployment, item, giver)
+    try:
+        store, found = deployment.store, await find(deployment, item, giver)
+    except Unrecorded:
+        if giver or item.kind != "task":
+            raise
+        return await _record_task(deployment, item, recipient)
     owner = giver.owner if giver else found.owner
     if found.owner not in (owner, recipient.owner):
         raise Failed(f"The {item.kind} {item.id!r} does not belong to {giver}. Nothing was changed.")

@@ -28,6 +28,10 @@ class Found(NamedTuple):
     listings: list[str]  # the task lists that may hold it, as entries with one `url` share their records
 
 
+class Unrecorded(Failed):
+    """The item has no record at all, unlike one of a caller that was forgotten."""
+
+
 async def read_records(store: Store, references: list[Reference]) -> list[Record]:
     return [record for record in (await store.admit(_NOBODY, (), references, 0)).records if record]
 
@@ -49,7 +53,9 @@ async def find(deployment: Deployment, item: Item, caller: Identity | None) -> F
     records = [record for _, record in format_1.deciding([(it, record) for it, record in found if record])]
     if not records or records[0].owner == formats.FORGOTTEN:
         hint = " If a caller chose this name, say which caller." if item.kind == "context" and not caller else ""
-        raise Failed(f"No caller owns the {item.kind} {item.id!r} at {item.agent_id!r}.{hint}")
+        raise (Failed if records else Unrecorded)(
+            f"No caller owns the {item.kind} {item.id!r} at {item.agent_id!r}.{hint}"
+        )
     return Found(upstream_id, records[0].owner, references, scopes, scopes.listings(item.agent_id))
 
 

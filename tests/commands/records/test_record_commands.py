@@ -45,6 +45,18 @@ async def test_a_task_or_a_context_is_given_alone(scene, start_gateway):
     assert "error" in (await scene.call("ann", send("1.0", contextId="default"))).json
 
 
+async def test_a_task_with_no_record_can_be_given_but_not_a_forgotten_callers(scene, start_gateway):
+    await scene.start(start_gateway)
+    lost = scene.agent.tasks["lost"] = scene.agent.task("lost", "its-context")
+    give_task = documented("Give records to another caller")[0]
+    assert "No caller owns" in await scene.run(f"{give_task} --from ann", 1, TASK="lost")
+    assert "had no record" in await scene.run(give_task, TASK="lost")
+    assert (await scene.listed("bob"), await scene.reads("ann", lost)) == ({"lost"}, False)
+    assert (await scene.send("bob", taskId="lost", contextId="its-context"))["upstream"] == "its-context"
+    await scene.run("- forget --caller bob --yes")
+    assert "No caller owns" in await scene.run(give_task, 1, TASK="lost")
+
+
 async def test_all_of_a_caller_is_given_and_the_heir_keeps_its_own_names(scene, start_gateway):
     await scene.start(start_gateway)
     named, clashing = await scene.send("ann", contextId="é ☃"), await scene.send("ann", contextId="default")

@@ -31,6 +31,13 @@ def format_2(tmp_path_factory):
     return checked_out(RELEASE_0_2_1, tmp_path_factory.mktemp("release"))
 
 
+async def holds_sends(scene):
+    """Whether a repeat with a key joins its first try, which needs format 3."""
+    headers = {"X-API-Key": "ann", "Idempotency-Key": "once"}
+    first, repeat = [await scene.call(headers, send("1.0")) for _ in range(2)]
+    return repeat.result == first.result
+
+
 async def test_what_0_2_1_stored_opens_whole(scene, start_gateway, earlier, format_2):
     await scene.start(start_gateway, **earlier)
     oldest = await scene.send("ann", contextId="Old")
@@ -54,6 +61,8 @@ async def test_what_0_2_1_stored_opens_whole(scene, start_gateway, earlier, form
     assert [await scene.reads(caller, given) for caller in ("ann", "bob")] == [False, True]
     scene.agent.answer = lambda call: call.result({"task": scene.agent.tasks[given["id"]]})
     assert (await scene.call("bob", send(taskId=given["id"]))).error["code"] == -32006
+    scene.agent.answer = scene.agent.complete
+    assert await holds_sends(scene)
 
 
 async def test_all_that_0_1_0_stored_opens_and_can_be_given_and_forgotten(scene, start_gateway, earlier):
@@ -72,6 +81,7 @@ async def test_all_that_0_1_0_stored_opens_and_can_be_given_and_forgotten(scene,
     await scene.run("- give --all --from ann --to bob --agent anything")
     assert await scene.listed("bob", "anything") == {wild["id"]}
     assert (await scene.send("bob", contextId="default"))["upstream"] == "default"
+    assert await holds_sends(scene)
 
 
 async def test_its_webhook_stops_when_the_caller_is_forgotten(scene, start_gateway, earlier):
