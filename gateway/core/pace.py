@@ -74,5 +74,5 @@ def is_lasting(error: GatewayError) -> bool:
 
 
 def refuses_caller(error: GatewayError) -> bool:
-    """As when the agent is reached in the caller's name, and the caller's token has expired."""
-    return error.problem in (Problem.UNAUTHENTICATED, Problem.FORBIDDEN)
+    """As when the agent is reached in the caller's name, and the caller's token has expired or its payment is spent."""
+    return error.problem in (Problem.UNAUTHENTICATED, Problem.PAYMENT_REQUIRED, Problem.FORBIDDEN)

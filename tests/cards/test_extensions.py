@@ -199,3 +199,15 @@ async def test_an_extensions_stream_is_never_resumed(site, script, cut):
     events = (await site.call("alice", "a", rpc("tasks/search", {}))).events
     assert [it.get("result") or it["error"]["data"]["delivery"] for it in events] == [1, [2], "unknown"][: 2 + cut]
     assert len(site.upstream.calls) == 1
+
+
+async def test_a_stream_that_cannot_be_resumed_without_paying_ends_at_once(site, script):
+    async def answer(call):
+        if call.json["method"] != "SendStreamingMessage":
+            return web.json_response({}, status=402)
+        return await call.open_stream({"task": site.upstream.task("unpaid", "unpaid", "working")})
+
+    script(answer)
+    reply = await site.call("alice", "plain", send("1.0", stream=True))
+    assert (reply.error["code"], facts(reply)["delivery"], facts(reply)["taskId"]) == (-31402, "unknown", "unpaid")
+    assert len(site.upstream.calls) == 2
