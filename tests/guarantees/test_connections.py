@@ -26,7 +26,7 @@ async def world(tmp_path_factory):
             "proxied": {"url": f"https://127.0.0.1:{free_port()}", "version": "0.3", "proxy_url": proxy.url},
             "silent": {"url": silent.url.replace("http", "https"), "version": "0.3", "timeouts": {"reply": 0.2}},
             "rest": rest.agent(binding="rest", isolation=False),
-            "left": left.agent(),
+            "left": left.agent(isolation=False),  # with isolation the send would outlive its caller
             "slow": slow.agent(timeouts={"reply": 2}),
         }
         stage = await stack.enter_async_context(Stage(tmp_path_factory.mktemp("connections"), {"agents": agents}))

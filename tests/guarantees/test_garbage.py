@@ -47,6 +47,8 @@ async def test_failed_calls_do_not_keep_their_bodies(tmp_path):
     }
     async with Upstream(answer=answer) as upstream:
         agents = {"*": upstream.agent(url=f"{upstream.origin}/{{id}}")}
+        # With isolation the send would outlive its caller.
+        agents["hangs"] = upstream.agent(url=f"{upstream.origin}/hangs", isolation=False)
         agents["absent"] = upstream.agent(url=f"http://127.0.0.1:{free_port()}")
         async with Stage(tmp_path, {"agents": agents}) as stage:
             growth = {}
