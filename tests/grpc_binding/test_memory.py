@@ -116,6 +116,7 @@ def test_grpc_callers_that_do_not_read_stay_within_the_bound_even_after_their_ca
         for call in calls:
             call.cancel()
         until(lambda: succeeds(door.open("SendMessage", send(), x_api_key=f"key-{CALLERS[-1]}")))
+        assert [it for it in door.log() if it.get("logger", "").startswith(("grpc", "asyncio"))] == []
 
 
 def succeeds(call):

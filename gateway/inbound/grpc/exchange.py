@@ -1,6 +1,5 @@
 """The caller's side of one RPC: reading its message and writing its replies, each under a deadline."""
 
-import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Hashable
@@ -38,7 +37,6 @@ _TOO_MUCH_UNREAD = GatewayError(
 )
 # Until its message names the agent, a call counts for its caller alone, who may have 80% of a bound.
 _SHARE_FACTOR = 4
-_NOTICE_SECONDS = 5
 _MESSAGE_BYTES = 1000  # an error's message is in the trailers twice, and clients accept only 8 KiB of trailers
 
 
@@ -69,7 +67,7 @@ class Exchange:
         self._refusal: tuple[grpc.StatusCode, str] | None = None
         self._caller: Hashable = None
         self._unread: Claim | None = None  # the large message that gRPC is sending
-        self._begun = self._write_failed = self._base64_files = False
+        self._begun = self._base64_files = False
 
     def base_url(self, agent_id: str) -> str:
         return self._site().addresses.base_for_grpc(agent_id)
@@ -174,7 +172,6 @@ class Exchange:
                     await self._context.send_initial_metadata(self._metadata())
                 await self._context.write(data)
         except grpc.aio.BaseError:
-            self._write_failed = True
             raise ConnectionResetError from None
         lease.writing = False
         self.note_sent()
@@ -204,9 +201,6 @@ class Exchange:
         Its headers go as trailers, as in the SDKs, to save a write.
         """
         self._context.set_trailing_metadata([*self._trailers, *(() if self._begun else self._metadata())])
-        if self._write_failed:
-            # gRPC is about to cancel this task. A status that was sent before that would fail, and be logged as a bug.
-            await asyncio.sleep(_NOTICE_SECONDS)
         if self._refusal:  # a return would send an empty message before the status
             await self._context.abort(*self._refusal)
         return self._reply

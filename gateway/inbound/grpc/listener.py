@@ -1,6 +1,7 @@
 """The gRPC server: A2A's two services, the standard health service, and reflection."""
 
 import asyncio
+import logging
 
 import grpc
 from grpc_health.v1 import health_pb2
@@ -38,8 +39,14 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
     return [(name, int(min(value, _MAX_INT))) for name, value in options.items()]
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """gRPC logs an error when a caller leaves while its reply or status is being sent, which is nobody's fault."""
+    return not str(record.msg).startswith("ExecuteBatchError raised in core")
+
+
 class Listener:
     def __init__(self, front: Front, limits: Limits) -> None:
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
         standard = Standard(front.site)
         self._server = grpc.aio.server(handlers=[front, *standard.handlers()], options=_options(limits))
         self._health = standard.health
