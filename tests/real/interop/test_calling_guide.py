@@ -15,7 +15,7 @@ from tests.support.processes import ROOT, Gateway
 from tests.support.relay import Relay
 from tests.support.upstream import ask, rpc, until
 
-BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "calling.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```(?:python|js|sh)\n(.*?)```", (ROOT / "docs" / "calling.md").read_text(), re.DOTALL)
 PYTHON_1, PYTHON_0_3, JS_1, JS_0_3_REQUEST, JS_STREAM, CURL = BLOCKS
 
 
