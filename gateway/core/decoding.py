@@ -69,4 +69,6 @@ async def decode(
         decoded = await request.lease.memory.work(request.envelope.dialect.decode_params, operation, params, reading)
     except Unreadable as error:
         raise plain_refusal(Problem.INVALID_PARAMS, f"{error.describe('params')}.") from None
+    if operation in SENDS:
+        request.report.message_id = decoded["message"].get("messageId", "")
     return Decoded(operation, decoded)

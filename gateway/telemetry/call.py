@@ -38,8 +38,11 @@ class CallReport(Struct):
     address: str = ""
     task_id: str = ""
     context_id: str = ""
+    message_id: str = ""  # as the caller wrote it
     traceparent: str = ""  # the caller's; a tracer replaces it with its own span's, which then goes upstream
     tracestate: str = ""
+    hops: int = 0  # the earlier calls in this call's chain of agents
+    baggage: str = ""  # for the upstream: the caller's, with this call counted
 
     waiting_since: float = 0  # when the wait for the agent's answer began; zero once it has come
     acknowledged: float = 0  # when the task was first seen running; zero if it never was
@@ -54,3 +57,8 @@ class CallReport(Struct):
     outlived: bool = False  # the send's task or answer was recorded after its caller had left
     hook_seconds: float = 0  # spent in the agent's hooks, over the whole call
     span: object = None  # the tracer's own
+    hooked: object = None  # an `agents.hooks.HookedCall`, if the call's agent has hooks
+
+    @property
+    def trace_id(self) -> str:
+        return self.traceparent[3:35]

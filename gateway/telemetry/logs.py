@@ -45,9 +45,11 @@ class _CallLine(_Line, gc=False):
     address: str = ""
     task_id: str = ""
     context_id: str = ""
+    message_id: str = ""
     state: str = ""
     replica: str = ""
     trace_id: str = ""
+    hops: int = 0
     events: int = 0
     resumes: int = 0
     polls: int = 0
@@ -70,6 +72,63 @@ class _CallLine(_Line, gc=False):
 class _RecordLine(_Line, gc=False):
     logger: str
     traceback: list[str] | None = None
+
+
+def _line_of(call: CallReport, seconds: float) -> _CallLine:
+    line = _CallLine(
+        datetime.now(UTC),
+        "warning" if call.outcome in FAILURES else "info",
+        "call",
+        call.request_id[:MAX_VALUE],
+        call.outcome,
+        call.status,
+        seconds * 1e6 // 1 / 1000,  # `round` would cost a fifth of the whole line
+        call.agent,
+        call.method,
+        call.binding,
+        call.dialect,
+        call.upstream_dialect,
+        call.caller[:MAX_VALUE],
+        call.client[:MAX_VALUE],
+        call.address[:MAX_VALUE],
+        call.task_id[:MAX_VALUE],
+        call.context_id[:MAX_VALUE],
+        call.message_id[:MAX_VALUE],
+        call.state[:MAX_VALUE],
+        call.replica,
+        call.trace_id,
+        call.hops,
+        call.events,
+        call.resumes,
+        call.polls,
+        call.joined,
+        call.outlived,
+        call.sunset,
+    )
+    if call.agent_id:
+        line.agent_id = call.agent_id[:MAX_VALUE]
+    if call.hook_seconds:
+        line.hook_ms = round(call.hook_seconds * 1000, 3)
+    if call.first_event:
+        line.first_event_ms = round(call.first_event * 1000, 3)
+    if call.lost:
+        line.lost = sorted(set(call.lost))
+    if (error := call.error) is not None:
+        line.code = error.code
+        line.reason = error.problem.name
+        line.party = error.problem.party
+        line.fault = error.fault
+        line.cause = error.cause[:MAX_MESSAGE]
+        line.remedy = error.remedy[:MAX_MESSAGE]
+        line.delivery = error.facts.get("delivery", "")
+    return line
+
+
+def fields_of(call: CallReport, seconds: float) -> dict[str, Any]:
+    """The fields of the call's line, without its level and its constant message."""
+    fields: dict[str, Any] = msgspec.to_builtins(_line_of(call, seconds))
+    del fields["level"], fields["message"]
+    return fields
 
 
 def _as_json(line: _Line) -> bytes:
@@ -141,54 +200,8 @@ class Logs:
         logging.getLogger().setLevel(max(level, logging.WARNING))
 
     def call(self, call: CallReport, seconds: float) -> None:
-        failed = call.outcome in FAILURES
-        if not (self._shows_failures if failed else self._shows_calls):
-            return
-        line = _CallLine(
-            datetime.now(UTC),
-            "warning" if failed else "info",
-            "call",
-            call.request_id[:MAX_VALUE],
-            call.outcome,
-            call.status,
-            seconds * 1e6 // 1 / 1000,  # `round` would cost a fifth of the whole line
-            call.agent,
-            call.method,
-            call.binding,
-            call.dialect,
-            call.upstream_dialect,
-            call.caller[:MAX_VALUE],
-            call.client[:MAX_VALUE],
-            call.address[:MAX_VALUE],
-            call.task_id[:MAX_VALUE],
-            call.context_id[:MAX_VALUE],
-            call.state[:MAX_VALUE],
-            call.replica,
-            call.traceparent[3:35],
-            call.events,
-            call.resumes,
-            call.polls,
-            call.joined,
-            call.outlived,
-            call.sunset,
-        )
-        if call.agent_id:
-            line.agent_id = call.agent_id[:MAX_VALUE]
-        if call.hook_seconds:
-            line.hook_ms = round(call.hook_seconds * 1000, 3)
-        if call.first_event:
-            line.first_event_ms = round(call.first_event * 1000, 3)
-        if call.lost:
-            line.lost = sorted(set(call.lost))
-        if (error := call.error) is not None:
-            line.code = error.code
-            line.reason = error.problem.name
-            line.party = error.problem.party
-            line.fault = error.fault
-            line.cause = error.cause[:MAX_MESSAGE]
-            line.remedy = error.remedy[:MAX_MESSAGE]
-            line.delivery = error.facts.get("delivery", "")
-        self._sink.add(self._format(line))
+        if self._shows_failures if call.outcome in FAILURES else self._shows_calls:
+            self._sink.add(self._format(_line_of(call, seconds)))
 
     def close(self) -> None:
         """Write what is queued, waiting a bounded time for a stalled reader."""

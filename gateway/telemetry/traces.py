@@ -1,5 +1,7 @@
 """One OpenTelemetry span for each call, exported in batches over OTLP/HTTP.
 
+A span and its attributes take their names from OpenTelemetry's draft conventions for A2A, where those have one.
+
 This module needs the `tracing` extra and is imported only when tracing is on. It sets no global provider. The SDK's
 own variables apply, such as `OTEL_SERVICE_NAME`, `OTEL_TRACES_SAMPLER` and `OTEL_EXPORTER_OTLP_HEADERS`.
 """
@@ -47,19 +49,20 @@ class Tracer:
         span = call.span
         if not isinstance(span, Span) or not span.is_recording():
             return
-        span.update_name(f"{call.method or 'call'} {call.agent}".rstrip())
+        span.update_name(call.method or "call")
         texts = {
             "a2a.request_id": call.request_id,
             "a2a.agent": call.agent,
-            "a2a.method": call.method,
+            "a2a.method.name": call.method,
             "a2a.binding": call.binding,
-            "a2a.dialect": call.dialect,
+            "a2a.protocol.version": call.dialect,
             "a2a.upstream_dialect": call.upstream_dialect,
             "a2a.outcome": call.outcome,
             "a2a.client": call.client,
-            "a2a.task_id": call.task_id,
-            "a2a.context_id": call.context_id,
-            "a2a.state": call.state,
+            "a2a.task.id": call.task_id,
+            "gen_ai.conversation.id": call.context_id,
+            "a2a.message.id": call.message_id,
+            "a2a.task.state": call.state,
             "a2a.replica": call.replica,
             "enduser.id": call.caller,
             "client.address": call.address,
@@ -76,6 +79,7 @@ class Tracer:
             }
         numbers = {
             "http.response.status_code": call.status,
+            "a2a.hops": call.hops,
             "a2a.events": call.events,
             "a2a.resumes": call.resumes,
             "a2a.polls": call.polls,

@@ -30,8 +30,8 @@ async def test_a_span_lies_between_the_callers_and_the_upstreams():
     [span] = receiver.spans
     assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)
     assert (call.traceparent, call.tracestate) == (f"00-{TRACE}-{span.span_id.hex()}-01", "k=v")
-    assert (span.name, span.kind, span.status.code) == ("GetTask a", Span.SPAN_KIND_SERVER, Status.STATUS_CODE_UNSET)
-    assert attributes(span)["a2a.task_id"] == "t?"
+    assert (span.name, span.kind, span.status.code) == ("GetTask", Span.SPAN_KIND_SERVER, Status.STATUS_CODE_UNSET)
+    assert attributes(span)["a2a.task.id"] == "t?"
     assert receiver.resource["service.name"] == "a2a-gateway"
     assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
@@ -66,10 +66,29 @@ async def test_a_failure_marks_the_span_and_a_refusal_does_not():
     ]
 
 
+async def test_a_span_has_the_names_of_opentelemetrys_conventions_for_a2a():
+    ids = {"task_id": "t", "context_id": "c", "message_id": "m"}
+    call = CallReport("r", 0, "a", "SendMessage", dialect="0.3", state="TASK_STATE_WORKING", **ids)
+    [span] = (await export(call)).spans
+    assert span.name == "SendMessage"
+    assert (
+        attributes(span).items()
+        >= {
+            "a2a.agent": "a",
+            "a2a.method.name": "SendMessage",
+            "a2a.protocol.version": "0.3",
+            "a2a.message.id": "m",
+            "a2a.task.id": "t",
+            "a2a.task.state": "TASK_STATE_WORKING",
+            "gen_ai.conversation.id": "c",
+        }.items()
+    )
+
+
 async def test_a_span_says_why_its_call_failed_without_the_errors_message():
     why = {"cause": "c" * 1000, "fault": "certificate", "remedy": "set `tls.ca_file`"}
     error = GatewayError(Problem.UPSTREAM_FAILED, "quoted content", facts={"delivery": "not_sent"}, **why)
-    known = {"task_id": "t", "state": "TASK_STATE_WORKING", "replica": "https://one", "resumes": 2, "polls": 3}
+    known = {"hops": 1, "replica": "https://one", "resumes": 2, "polls": 3}
     [span] = (await export(CallReport("r", 0, error=error, **known))).spans
     wanted = why | known | {"party": "upstream", "delivery": "not_sent"}
     assert {name: attributes(span)[f"a2a.{name}"] for name in wanted} == wanted
