@@ -1,13 +1,14 @@
 """Bounds on the messages that gRPC's library holds, where the budget cannot see or free them.
 
 The library tells neither a message's size nor its progress until it has all of it, and it never drops a message that
-it was given to send. Each of the four kinds below may take `limits.buffered_bytes`, and waits for no other kind.
+it was given to send. Each of the kinds below may take `limits.buffered_bytes`, and waits for no other kind.
 
 | Kind | When its bound is reached |
 |---|---|
 | Uploads that are being received | The next is not asked for yet, and a slow one is refused to make way |
 | Replies that are being received | The next is not asked for yet |
-| Streamed events that wait for the budget | The next large one is dropped |
+| First events that are being received | The next is not asked for yet, for up to a second if its agent is slow |
+| Later events that wait for the budget | The next large one is dropped |
 | Large messages that callers have not read yet | The next stays in the budget, where a stall can end it |
 """
 
@@ -27,6 +28,8 @@ _HALF = 1
 _FOUR_FIFTHS = 4
 # This is ample for a small message, which gRPC has taken in before it is asked for.
 _SHORT_READ_SECONDS = 0.25
+# Some agents send a stream's headers long before its first event. Their other streams wait only this long for them.
+_FIRST_EVENT_SECONDS = 1
 _IN_THE_WAY = GatewayError(
     Problem.UNAVAILABLE,
     "The message came slowly while too many others were being received (`limits.stall_seconds`, `limits.body_bytes`).",
@@ -52,6 +55,7 @@ class Holder(Protocol):
 class _Read(Struct, eq=False):
     place: Claim
     holder: Holder
+    sender: Hashable
     seconds: float = 0  # how long it has had its place
 
 
@@ -61,16 +65,16 @@ class Intake:
     def __init__(self, *, of_replies: bool) -> None:
         self.gate = Gate()
         self.reads: dict[_Read, None] = {}  # those with a place whose message is not whole yet, the oldest first
-        self.turns: dict[asyncio.Future[None], Reservation] = {}  # those that wait for a place
+        self.turns: dict[asyncio.Future[None], _Read] = {}  # those that wait for a place
         self._of_replies = of_replies
 
     async def receive(self, read: Callable[[], Awaitable[object]], holder: Holder, sender: Hashable) -> bytes | None:
         """Call `read` once `sender` has a place, and count its message for `holder`. None if there was none."""
         place, memory = Claim(self.gate, {sender: _HALF}), holder.memory
-        reading = _Read(place, holder)
+        reading = _Read(place, holder, sender)
         try:
             if not place.take(1, limit := places(memory.limits)):
-                await self._wait(place.wait_for(1, limit, (sender, *memory.shares)), memory)
+                await self._wait(place.wait_for(1, limit, (sender, *memory.shares)), reading)
             self.reads[reading] = None
             message = await read()
             self.reads.pop(reading, None)
@@ -82,8 +86,8 @@ class Intake:
             self.reads.pop(reading, None)
             place.close()
 
-    async def _wait(self, turn: asyncio.Future[None], memory: Reservation) -> None:
-        self.turns[turn] = memory
+    async def _wait(self, turn: asyncio.Future[None], reading: _Read) -> None:
+        self.turns[turn], memory = reading, reading.holder.memory
         memory.busy += 1
         try:
             await turn
@@ -91,16 +95,23 @@ class Intake:
             memory.busy -= 1
             del self.turns[turn]
 
+    def let_pass(self, chosen: Callable[[_Read], bool]) -> None:
+        """Let the chosen waiters read without a place."""
+        for turn, reading in self.turns.items():
+            if chosen(reading) and not turn.done():
+                turn.set_result(None)
+
 
 class GrpcMessages:
     def __init__(self) -> None:
         self.uploads = Intake(of_replies=False)
         self.replies = Intake(of_replies=True)
+        self.first_events = Intake(of_replies=True)
         self.events = Gate()
         self.unread = Gate()
 
     async def count_event(self, size: int, memory: Reservation, agent: str) -> bool:
-        """Count an event that has arrived. False if too many others wait for room, so that it must be dropped."""
+        """Count a later event, which comes unannounced. False if too many wait for room, so it must be dropped."""
         if size <= SMALL_BYTES:
             await memory.grow(size, wait_for_room=True)
             return True
@@ -118,12 +129,14 @@ class GrpcMessages:
 
     def clear_stalled(self, seconds: float) -> None:
         """The watchdog calls this once every `seconds`."""
-        for reading in (*self.uploads.reads, *self.replies.reads):
+        for reading in (*self.uploads.reads, *self.replies.reads, *self.first_events.reads):
             reading.seconds += seconds
         if self.uploads.turns and self.uploads.reads:
             self._refuse_an_upload()
         if self.replies.turns:
             self._let_replies_pass()
+        if self.first_events.turns:
+            self._let_first_events_pass()
 
     def _refuse_an_upload(self) -> None:
         """While all places are taken, the newest read has only a short time. So small calls pass through its place."""
@@ -138,6 +151,11 @@ class GrpcMessages:
             # The agent may have sent its headers early and still be working, so the read goes on without a place.
             if reading.seconds >= reading.holder.memory.limits.stall_seconds:
                 reading.place.close()
-        for turn, memory in self.replies.turns.items():
-            if memory.leads and not turn.done():
-                turn.set_result(None)  # the holders of all places may be waiting for this leader
+        self.replies.let_pass(lambda it: it.holder.memory.leads)  # the holders of all places may be waiting for it
+
+    def _let_first_events_pass(self) -> None:
+        slow = [it for it in self.first_events.reads if it.place.amount and it.seconds >= _FIRST_EVENT_SECONDS]
+        agents = {it.sender for it in slow}
+        self.first_events.let_pass(lambda it: it.sender in agents or it.holder.memory.leads)
+        for reading in slow:
+            reading.place.close()

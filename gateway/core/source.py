@@ -16,7 +16,7 @@ from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import Operation
 from gateway.protocol.streams import ENDED_EARLY, Closed, Phase, Snapshot, StreamRules, Update
 from gateway.upstream import link
-from gateway.upstream.errors import TOO_SLOW, Broken
+from gateway.upstream.errors import TOO_SLOW, Broken, Dropped
 
 
 class _Silent(GatewayError):
@@ -96,7 +96,7 @@ class Source:
         self._upstream: link.Events | None = None
         self._closed: Closed | None = None  # how the last connection ended, until the task is found again
         self._failure: GatewayError | None = None  # raised once the events that came before it are given
-        self._subscribes = True  # until a subscription is refused, or does not open with the task
+        self._subscribes = True  # until subscriptions prove useless for this task
         self._pace: Pace | None = None  # most streams never need one
         self._reply_due = self._late_due = 0.0
 
@@ -169,6 +169,8 @@ class Source:
             with lease.deadline(self._timeouts.silence, _SILENT):
                 events = await upstream.read()
         except (Broken, _Silent) as error:
+            if isinstance(error, Dropped):  # a subscription would bring the same content as an event again
+                self._subscribes = False
             return self._end(error.noting())
         return self._end(None) if events is None else await self._release(events)
 

@@ -32,6 +32,10 @@ class Broken(GatewayError):
         super().__init__(Problem.UPSTREAM_FAILED, message, cause=cause, fault="connection_broke", remedy=CHECK_REACH)
 
 
+class Dropped(Broken):
+    """The gateway had no room for a stream's event, and has cut the stream."""
+
+
 def out_of_descriptors() -> GatewayError:
     return GatewayError(
         Problem.UNAVAILABLE,

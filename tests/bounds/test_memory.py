@@ -238,6 +238,7 @@ class Reads:
 
     async def finish(self):
         self.go_on.set()
+        await settle()
         assert all([await it for sender, it in self.tasks.items() if sender not in self.aborted])
         assert (self.intake.gate.used, self.intake.gate.held_by) == (0, {})
 
@@ -267,6 +268,17 @@ async def test_a_small_grpc_call_waits_only_a_moment_for_each_slow_upload_ahead_
         await reads.let_pass(0.1)
     assert small.result() and reads.aborted == ["carol", "dave"]
     await reads.finish()
+
+
+async def test_an_agent_with_slow_first_events_delays_all_of_its_streams_by_one_second_only():
+    reads = Reads("first_events", places=2)
+    slow = [await reads.begin(reads.late, "agent") for _ in range(9)]
+    quick = await reads.begin(message, "agent")
+    assert not quick.done()
+    await reads.let_pass(1)
+    assert quick.result()
+    await reads.finish()
+    assert all(await asyncio.gather(*slow))
 
 
 async def test_a_leader_reads_on_when_every_place_is_held_by_a_reply_that_waits_for_it():

@@ -36,12 +36,13 @@ def key_of(caller):
     return [("x-api-key", f"key-{caller}")]
 
 
-def test_large_replies_that_a_grpc_agent_sends_together_stay_within_the_bound(agent, tmp_path):
+@pytest.mark.parametrize("action", ["send", "stream"])
+def test_large_replies_that_a_grpc_agent_sends_together_stay_within_the_bound(agent, tmp_path, action):
     together = threading.Barrier(len(CALLERS), timeout=30)
     data = wire({"task": with_large_text(task())})
 
     def call(caller):
-        status, _, text = door.http("/agents/a/message:send", send(), key_of(caller))
+        status, _, text = door.http(f"/agents/a/message:{action}", send(), key_of(caller))
         return status, LARGE in text
 
     with open_door(tmp_path, agent) as door, ThreadPoolExecutor(len(CALLERS)) as callers:
@@ -151,7 +152,7 @@ def test_streams_whose_large_events_find_no_room_are_resumed_and_lose_nothing(ag
             together.wait()
             yield from (event, ending(running))
         else:
-            yield finished if call.method == "GetTask" else {"task": finished}
+            yield finished
 
     def stream(caller):
         _, _, text = door.http("/agents/a/message:stream", send(), key_of(caller))
@@ -160,7 +161,7 @@ def test_streams_whose_large_events_find_no_room_are_resumed_and_lose_nothing(ag
     agent.answer = answer
     with open_door(tmp_path, agent) as door, ThreadPoolExecutor(len(callers)) as pool:
         assert set(pool.map(stream, callers)) == {(1, True)}
-        assert {it.method for it in agent.calls} > {"SendStreamingMessage"}
+        assert {it.method for it in agent.calls} == {"SendStreamingMessage", "GetTask"}
 
 
 def test_an_event_over_the_limit_is_refused_before_it_is_taken_in(agent, tmp_path):

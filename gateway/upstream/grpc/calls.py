@@ -21,7 +21,7 @@ from gateway.protocol.errors import GatewayError, Problem
 from gateway.transcoding import details, weighing
 from gateway.transcoding.methods import SIGNATURES
 from gateway.transcoding.writing import from_json
-from gateway.upstream.errors import TOO_SLOW, Broken
+from gateway.upstream.errors import TOO_SLOW, Broken, Dropped
 from gateway.upstream.grpc.channels import Channel, Server
 from gateway.upstream.replicas import Replica
 from gateway.upstream.transport import LINGER_SECONDS, GrpcPort, Sign, too_large
@@ -41,17 +41,6 @@ _OPENING_SECONDS = 0.25
 _DEADLINE_SLACK_SECONDS = 0.1
 _KEY = re.compile(r"(?!grpc-)[0-9a-z_.-]+(?<!-bin)")
 _MAX_SERVERS = 256
-_NO_ROOM = GatewayError(
-    Problem.UNAVAILABLE,
-    "The gateway had no room for the agent's event (`limits.buffered_bytes`).",
-    cause="limits.buffered_bytes",
-    fault="overloaded",
-    retry_after=1,
-)
-
-
-class _Dropped(Broken):
-    """An event was dropped for lack of memory. Its stream is resumed like one that broke."""
 
 
 class GrpcTransport:
@@ -138,6 +127,7 @@ class GrpcReply:
 
     __slots__ = (
         "_ahead",
+        "_begun",
         "_call",
         "_channel",
         "_kind",
@@ -158,6 +148,7 @@ class GrpcReply:
         self._channel: Channel | None = channel
         self._pending: asyncio.Task[bytes | None] | None = None
         self._ahead: list[bytes] = []
+        self._begun = False
         self.status, self.unfinished = 200, 0
         self.headers: CIMultiDict[str] = CIMultiDict()
 
@@ -170,8 +161,6 @@ class GrpcReply:
             first = await self._receive(read_timeout)
         except TimeoutError:
             return
-        except _Dropped:  # the replica is not to blame, and a send cannot be resumed before it has named its task
-            raise _NO_ROOM.noting() from None
         except grpc.aio.AioRpcError as error:
             self.status, refusal = self._explain(error, opened=False)
             self._ahead.append(refusal)
@@ -180,13 +169,15 @@ class GrpcReply:
         if not self._streaming:
             self._add_headers(await self._call.trailing_metadata())
         if first is not None:
-            self._ahead.append(await self._transcode(first))
+            self._ahead.append(text := await self._transcode(first))
+            self.unfinished = len(text)  # a stream keeps this much counted until it has asked for the event
 
     async def body(self) -> jsontext.Buffer:
         return self._ahead.pop() if self._ahead else b""
 
     async def events(self, read_timeout: float | None) -> list[jsontext.Buffer] | None:
         if self._ahead:
+            self.unfinished = 0
             return [self._ahead.pop()]
         try:
             data = await self._receive(read_timeout) if self._channel or self._pending else None
@@ -205,7 +196,7 @@ class GrpcReply:
 
     async def _read(self) -> bytes | None:
         try:
-            data = await (self._read_event() if self._streaming else self._read_reply())
+            data = await (self._read_later_event() if self._begun else self._read_first())
         except grpc.aio.AioRpcError:
             self._release()
             if monotonic() >= self._lease.caller_deadline:
@@ -217,7 +208,7 @@ class GrpcReply:
             self._release()
         return data
 
-    async def _read_event(self) -> bytes | None:
+    async def _read_later_event(self) -> bytes | None:
         """Nothing shows that an event is coming, so it cannot be counted before it is whole."""
         lease, data = self._lease, await self._call.read()
         if not isinstance(data, bytes):
@@ -226,12 +217,14 @@ class GrpcReply:
             return data
         self.unfinished = len(data)  # the stream was cut inside this event
         del data  # the error's traceback keeps this frame
-        raise _Dropped(_NO_ROOM.cause)
+        raise Dropped("no room for an event (`limits.buffered_bytes`)")
 
-    async def _read_reply(self) -> bytes | None:
+    async def _read_first(self) -> bytes | None:
         """The headers show that the agent has begun to answer. So no call takes a place while its agent works."""
-        call, lease = self._call, self._lease
+        call, lease, self._begun = self._call, self._lease, True
         await call.initial_metadata()
+        if self._streaming:
+            return await lease.leases.grpc_messages.first_events.receive(call.read, lease, lease.report.agent)
         data = await lease.leases.grpc_messages.replies.receive(call.read, lease, lease.report.agent)
         if await call.code() is not Code.OK:
             await call.read()  # raises the error that followed the message
