@@ -24,6 +24,7 @@ from gateway.chores import repeat
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
 from gateway.config.values import Address
+from gateway.core.courier import Courier
 from gateway.core.handling import Core
 from gateway.core.signing import Signer
 from gateway.holding.heartbeat import BEAT_SECONDS, Heartbeat
@@ -34,7 +35,10 @@ from gateway.inbound.http.site import Site
 from gateway.outbound.client import Client
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.push.configs import PushConfigs
+from gateway.push.leaseholder import Leaseholder
+from gateway.push.stored_outbox import StoredOutboxes
 from gateway.push.webhooks import Webhooks
+from gateway.store import sealing
 from gateway.store.building import build_store
 from gateway.store.contract import StoreDown
 from gateway.telemetry.logs import Logs
@@ -102,6 +106,11 @@ class Gateway:
         self.metrics = Metrics()
         self.unapplied = Unapplied()
         self._reports = Reports(self.metrics, self._logs, self._usage, self._tracer)
+        self._stateless = stateless
+        self._outboxes, self._push_leases = StoredOutboxes(self._store), Leases(self._leases.budget)
+        self._leaseholder = Leaseholder(
+            self._store, Courier(lambda: self.core, self._push_leases, self._reports.add).work
+        )
 
     @property
     def core(self) -> Core:
@@ -132,6 +141,7 @@ class Gateway:
             await self._store.open()
         except StoreDown as error:
             raise StartError(str(error)) from None
+        await self._use_store_key(config)
         stack.push_async_callback(self._usage.flush)
         stack.callback(self._reports.flush)
         self._http = await stack.enter_async_context(Client())
@@ -146,6 +156,7 @@ class Gateway:
         self.metrics.watch(self._health)
         chores = (
             repeat(self._leases.expire),
+            repeat(self._push_leases.expire),
             repeat(self._usage.run),
             repeat(self._heartbeat.beat, BEAT_SECONDS),
             repeat(self._refresh_keys, _KEY_REFRESH_SECONDS),
@@ -153,6 +164,8 @@ class Gateway:
         )
         for chore in chores:
             stack.callback(asyncio.create_task(chore).cancel)
+        self._leaseholder.start()
+        stack.push_async_callback(self._leaseholder.close)
         self._fetch_ahead()
         stack.callback(lambda: self._reading_ahead and self._reading_ahead.cancel())
 
@@ -166,6 +179,19 @@ class Gateway:
             await self._open_grpc(config, config.grpc.listen, calls)
         self.address = await self._open(self._public, "listen", config.listen, self._tls_context(config))
         logger.info("listening on %s://%s", "https" if config.tls else "http", self.address)
+
+    async def _use_store_key(self, config: Config) -> None:
+        """The store is the one that the gateway started with, whatever a reloaded configuration says."""
+        first = self._first
+        keyed, folder = first.model_copy(update={"store_key": config.store_key}), first.state_dir
+        try:
+            self._store.sealer = await asyncio.to_thread(
+                sealing.load_sealer, keyed, None if self._stateless else folder
+            )
+        except OSError as error:
+            raise StartError(f"cannot keep a key in {folder} ({error.strerror}); set `store_key`") from None
+        if not self._store.sealer:
+            logger.warning("%s; %s", sealing.WITHOUT_KEY, sealing.SET_A_KEY)
 
     async def _open_grpc(self, config: Config, address: Address, calls: Calls) -> None:
         from gateway.inbound.grpc import front, listener
@@ -204,7 +230,7 @@ class Gateway:
             authenticator=Authenticator(config.auth, self._http, previous.authenticator if previous else None),
             store=self._store,
             slots=self._slots,
-            push=PushConfigs(self._store, self._webhooks, relay_url, frozenset(config.push.allow_hosts)),
+            push=PushConfigs(self._store, self._webhooks, relay_url, config.push, self._outboxes, self._leaseholder),
             metrics=self.metrics,
             signer=Signer(config, previous.signer if previous else None) if config.cards.signing_key else None,
             heartbeat=self._heartbeat,
@@ -217,6 +243,8 @@ class Gateway:
         for key in before.agents.credentials.keys() - self.core.agents.credentials.keys():
             before.agents.credentials[key].retire()
         self._store.reconfigure(config)
+        if config.store_key != before.config.store_key:
+            await self._use_store_key(config)
         self._logs.configure(config.log)
         self._public.configure(config.limits)
         if self._grpc:
@@ -308,4 +336,5 @@ class Gateway:
             draining=leases.draining,
             held_back=list(core.agents.held_back),
             quotas=self._quotas,
+            push=core.push.health(),
         )

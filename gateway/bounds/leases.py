@@ -48,12 +48,12 @@ _CALLS_PER_TICK = 2000
 
 
 class Leases:
-    """It outlives reloads."""
+    """It outlives reloads. With a `budget`, these calls share the memory of other `Leases`, which watch over it."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget | None = None) -> None:
         self.open: set[Lease] = set()
         self.gate = Gate()  # the open calls whose agent or caller is known
-        self.budget = Budget()
+        self.budget, self._owns_budget = budget or Budget(), budget is None
         self.grpc_messages = GrpcMessages()
         self.turns = Turns()
         self.draining = False
@@ -78,7 +78,8 @@ class Leases:
         stalled = [it for it in self.open if it.writing]
         for lease in sorted(stalled, key=lambda it: it.due)[:-MAX_STALLED_READERS]:
             lease.abort(STALLED_READER)
-        self.budget.abort_stalled(seconds)
+        if self._owns_budget:
+            self.budget.abort_stalled(seconds)
         self.grpc_messages.clear_stalled(seconds)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> None:

@@ -54,7 +54,8 @@ async def fetch(
 def present(
     request: Request, agent: Agent, card: Json, grpc: Grpc | None, default_id: str | None, *, push: bool
 ) -> Json:
-    """The card in the model, as reached through the gateway."""
+    """The card in the model, as reached through the gateway, which may have `push` though the agent has none."""
+    card = card | {"capabilities": card["capabilities"] | {"pushNotifications": push}}
     base = request.inbound.base_url(request.agent_id)
     address = grpc and (grpc.public_url or str(Address(urlsplit(base).hostname or "", grpc.listen.port)))
     interfaces = cards.grpc_interfaces(address, request.agent_id, default_id) if address else []

@@ -13,7 +13,7 @@ from gateway.isolation.rules import task_not_found
 from gateway.protocol import model
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
-from gateway.push.registrations import Registration
+from gateway.push.attachments import Attachment
 from gateway.store.retrying import retry_while_down
 from gateway.upstream.link import Link
 
@@ -39,8 +39,8 @@ class Conversation:
         "ids",
         "link",
         "records",
-        "registration",
         "request",
+        "webhook",
     )
 
     def __init__(
@@ -59,7 +59,7 @@ class Conversation:
         self.ids = request.report.task_id, request.report.context_id = grant.task_id, grant.context_id
         self.continued = bool(grant.task_id)
         self.history_length = history_length
-        self.registration: Registration | None = None  # of a webhook that came with a send, until that has a task
+        self.webhook: Attachment | None = None  # that came with a send, until that has a task
         self.attempt: Attempt | None = None  # of a send that holds
         self._gate = None
         if records and access.agent.isolated:
@@ -91,9 +91,9 @@ class Conversation:
         seconds = store_seconds(self.request)
         if self.records and self._sending and not self._gate:
             await retry_while_down(seconds, self.records.claim_free, keys_of(*named), context_id, self.link.tag)
-        if (registration := self.registration) and task_id:
-            await retry_while_down(seconds, registration.bind, task_id)
-            self.registration = None
+        if (webhook := self.webhook) and task_id:
+            await retry_while_down(seconds, webhook.bind, task_id)
+            self.webhook = None
         self._noted = self.request.report.task_id, self.request.report.context_id = named
 
     async def fetch(self, history_length: int | None) -> Json:

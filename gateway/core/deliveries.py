@@ -1,178 +1,152 @@
-"""The phases of a push delivery, which shows a webhook what `GetTask` would show its caller."""
+"""Taking a notification from an agent. It is checked, and is in its webhook's outbox before the agent gets its 200."""
 
-import contextlib
+import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable
 
-from gateway.agents.agent import Agent
-from gateway.auth.principal import Principal
-from gateway.core.conversation import present, store_seconds
+from msgspec import Struct
+
 from gateway.core.decoding import read_body
 from gateway.core.handling import Core
-from gateway.core.hooking import Hooked
-from gateway.core.linking import discover, open_link, reply_deadline
-from gateway.core.placement import Placement
-from gateway.core.requests import Access, Grant, Request, Result
-from gateway.isolation.gate import Gate, Withheld, keys_of
-from gateway.isolation.keys import Key, Owner
-from gateway.isolation.records import Records
-from gateway.protocol import jsontext, model, tasks
-from gateway.protocol.dialects import DIALECTS
+from gateway.core.linking import reply_deadline
+from gateway.core.recipients import Recipient, no_webhook
+from gateway.core.requests import Request, Result
+from gateway.isolation.gate import Withheld, keys_of
+from gateway.protocol import jsontext, model
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.protocol.model import Event, Json
+from gateway.protocol.model import Event
+from gateway.protocol.pairs import Pair
 from gateway.push import relay
-from gateway.push.registrations import Details, Registration
-from gateway.store import format_1
-from gateway.upstream import marks, secrets
+from gateway.push.outbox import MAX_WAITING_BYTES, Notification, Outbox
+from gateway.push.registrations import Registration
+from gateway.push.webhooks import POST_SECONDS, is_accepted, not_accepted
+from gateway.store import formats
+from gateway.upstream import secrets
 
-MAX_KEPT_TASK_BYTES = 4 << 20
+# The agent's request waits this long for the first try. That slows a fast agent to its webhook's pace, as a direct post
+# would, and stays below the five seconds after which the JavaScript SDK gives up.
+_FIRST_TRY_SECONDS = 2
+_TAKEN = Result(b"{}")
+
+
+class _Arrival(Struct, frozen=True):
+    recipient: Recipient
+    event: Event
+    pair: Pair
+
+    @property
+    def builds_task(self) -> bool:
+        return self.pair.builds_whole_tasks and not self.recipient.can_fetch
+
+    def note_in(self, outbox: Outbox, *, is_repeat: bool = False) -> Notification | None:
+        (kind, body), details = self.event, self.recipient.registration.details
+        # A 1.0 agent may announce a task before it has artifacts, which a 0.3 webhook must get if there are any by now.
+        is_whole = not self.pair.builds_whole_tasks or ("artifacts" in body and not self.builds_task)
+        notification = outbox.take(self.event, formats.now(), stands_alone=kind == "task" and is_whole)
+        if notification and self.builds_task and not is_repeat:
+            outbox.build(self.event, details.task, details.task_id)
+        return notification
 
 
 async def deliver(core: Core, request: Request, path: str) -> Result:
     registration = await Registration.load(core.store, path)
-    agent = core.agents.find_renamed(registration.details.agent_id) if registration else None
-    if not registration or not agent:
-        raise _no_webhook()
-    details, report, memory = registration.details, request.report, request.lease.memory
-    report.agent, report.dialect = agent.name, details.dialect
-    access = Access(_confirm(core, agent, details), agent, details.agent_id)
-    request.lease.take_shares(core.shares(access))
+    if not registration:
+        raise no_webhook()
+    recipient = await Recipient.admit(core, request, registration)
+    request.lease.take_shares(core.shares(recipient.access))
     body = await read_body(request)
-    await memory.work(relay.verify, request.headers, details.token, body)
-    with reply_deadline(request, agent):
-        return await _pass_on(core, request, access, registration, path, body)
+    await request.lease.memory.work(relay.verify, request.headers, registration.details.token, body)
+    with reply_deadline(request, recipient.access.agent):
+        arrival = await _check(recipient, body)
+        if registration.details.takes_whole_tasks and not registration.details.task_id:
+            return _TAKEN  # a message outside any task, which 0.3 cannot say
+        if core.store.sealer:
+            return await _queue(arrival)
+        async with core.push.outboxes.lock(registration, "post"):
+            return await _post_without_queue(arrival)
 
 
-async def _pass_on(
-    core: Core, request: Request, access: Access, registration: Registration, path: str, body: jsontext.Buffer
-) -> Result:
-    agent, details, report, memory = access.agent, registration.details, request.report, request.lease.memory
-    dialect = request.envelope.dialect = DIALECTS[details.dialect]
-    tokens = await _own_tokens(agent)
-    shown = {*marks.marks_of(tokens), *agent.destination.recent_marks(details.caller).marks, *details.token_marks}
-    body = await memory.work(marks.hide, secrets.hide_in_result(body, agent.upstream.credential_patterns), shown)
-    event, pair = await memory.work(relay.decode, body, dialect, request.lease.limits.nesting, report.lost)
+async def _check(recipient: Recipient, body: jsontext.Buffer) -> _Arrival:
+    """Nothing is stored unless it is about the registered task, and is the caller's to see."""
+    request, registration, records = recipient.request, recipient.registration, recipient.records
+    report, lease, registered = request.report, request.lease, registration.details.task_id
+    body, hidden = await recipient.hide_tokens(body)
+    event, pair = await lease.memory.work(
+        relay.decode, body, request.envelope.dialect, lease.limits.nesting, report.lost
+    )
     report.upstream_dialect = pair.upstream.version
-    secrets.hide_in_failure(event[1], [*agent.upstream.secrets, *tokens, details.token, registration.secret])
-    task_id, context_id = model.fill_ids(event, details.task_id, "")
-    if task_id and details.task_id not in ("", task_id):
-        raise _not_this_task()
-    records, task_id = core.records(access), task_id or details.task_id
-    tag = await _replica_of_task(access, records, details)
-    gate = Gate(records, details.task_id, (), store_seconds(request)) if records and agent.isolated else None
-
-    async def release(body: Json) -> None:
-        if gate:
-            try:
-                await gate.release(body, task_id, body.get("contextId", ""), tag)
-            except Withheld:
-                raise _not_this_task() from None
-
-    await release(event[1])
-    if task_id and not details.task_id:  # a webhook that came with a send can be notified before the send's reply
-        if records and not gate:
-            await records.claim_free(keys_of(task_id, context_id), context_id, tag)
+    secrets.hide_in_failure(event[1], hidden)
+    task_id, context_id = model.fill_ids(event, registered, "")
+    task_id = task_id or registered
+    try:
+        await recipient.release(event[1], task_id)
+    except Withheld:
+        raise _not_this_task() from None
+    if task_id and not registered:  # a webhook that came with a send can be notified before the send's reply
+        if records and not recipient.access.agent.isolated:
+            await records.claim_free(keys_of(task_id, context_id), context_id, recipient.tag)
         await registration.bind(task_id)
+    if task_id != registration.details.task_id:
+        raise _not_this_task()
     report.task_id, report.context_id = task_id, context_id
-
-    async def post(event: Event) -> int:
-        await release(event[1])  # a whole task for a 0.3 webhook holds more than the notification did
-        event = await present(request, event, records, agent.hooks and Hooked(agent.hooks, request, access), {})
-        headers, outgoing = await memory.work(relay.encode, event, dialect, details.webhook, report.lost)
-        return await core.push.webhooks.post(details.webhook["url"], headers, outgoing, core.push.allow_hosts)
-
-    if not pair.builds_whole_tasks:
-        status = await post(event)
-    elif not task_id:
-        return Result(b"{}")  # a message outside any task, which 0.3 cannot say
-    elif agent.credential.personal:
-        async with core.push.turn_of(registration):
-            status = await _post_added_up(core, request, path, event, post)
-    else:
-        status = await post(("task", await _fetch(request, access, Grant(task_id, placement=Placement(tag)), event)))
-    if status >= 300:
-        report.outcome = "upstream_failed"
-    return Result(b"", 502 if 300 <= status < 400 or status < 200 else status)
-
-
-def _no_webhook() -> GatewayError:
-    return GatewayError(Problem.NOT_FOUND, "No webhook is registered here.")
+    return _Arrival(recipient, event, pair)
 
 
 def _not_this_task() -> GatewayError:
     return GatewayError(Problem.FORBIDDEN, "The notification is about another task than this webhook's.")
 
 
-def _confirm(core: Core, agent: Agent, details: Details) -> Principal:
-    """The webhook's caller, if it may still use the agent. A token's scopes are those that it registered with."""
-    names = details.caller, details.client, details.issuer, details.owner
-    principal = Principal(*names, details.scopes, details.audiences, details.tenant, details.identity)
-    principal = core.authenticator.confirm_stored(principal)
-    if not format_1.lacks_scopes(details.issuer):
-        agent.policy.authorise(principal)
-    return principal
+async def _queue(arrival: _Arrival) -> Result:
+    recipient = arrival.recipient
+    push, registration, request = recipient.core.push, recipient.registration, recipient.request
+    request.report.method = "PushQueued"
+    large: dict[str, bytes] = {}
+
+    def note(outbox: Outbox) -> list[Notification]:
+        large.clear()
+        if not (notification := arrival.note_in(outbox)):
+            return []
+        if len(notification.event) > MAX_WAITING_BYTES:
+            large[notification.id] = notification.event
+        if recipient.can_fetch and registration.details.task_id:
+            outbox.plan_check(formats.now(), push.config.check_seconds, followed=False)
+        return [notification]
+
+    send_at = await push.outboxes.queue(registration, request.lease.memory, note)
+    if 0 < send_at <= formats.now():
+        push.leaseholder.large_events.update(large)
+        try:
+            turn = push.leaseholder.work_on(registration.address)
+            await asyncio.wait([turn], timeout=POST_SECONDS if large else _FIRST_TRY_SECONDS)
+        finally:
+            for name in large:
+                del push.leaseholder.large_events[name]
+    return _TAKEN
 
 
-async def _own_tokens(agent: Agent) -> list[str]:
-    """What the gateway shows the agent now, which it may echo in a notification."""
-    if not agent.credential.personal:
-        with contextlib.suppress(GatewayError):
-            return [*(await agent.credential.headers("")).values()]
-    return []
+async def _post_without_queue(arrival: _Arrival) -> Result:
+    """With Redis and no `store_key`, the agent gets the webhook's status, and any retry is the agent's."""
+    recipient = arrival.recipient
+    registration, report, memory = recipient.registration, recipient.request.report, recipient.request.lease.memory
+    outboxes = recipient.core.push.outboxes
+    # The event is added to a built task before the post, since many agents never retry. The digest tells a retry.
+    digest = hashlib.sha256(await memory.work(jsontext.write, arrival.event)).digest() if arrival.builds_task else b""
 
+    def note(outbox: Outbox) -> tuple[Outbox, Notification | None]:
+        is_repeat, outbox.unaccepted_digest = digest == outbox.unaccepted_digest, digest
+        return outbox, arrival.note_in(outbox, is_repeat=is_repeat)
 
-async def _replica_of_task(access: Access, records: Records | None, details: Details) -> bytes:
-    """Raises if the webhook's task has expired, or has been given to another caller."""
-    if not (records and details.task_id):
-        return details.tag
-    found = await records.lookup([task := Key("task", details.task_id)])
-    if access.agent.isolated and found.owners[task] is not Owner.MINE:
-        raise GatewayError(Problem.NOT_FOUND, "The task is no longer that of this webhook's caller.")
-    return found.replicas.get(task, details.tag)
+    def note_accepted(outbox: Outbox) -> None:
+        outbox.unaccepted_digest = b""
 
-
-async def _post_added_up(
-    core: Core, request: Request, path: str, event: Event, post: Callable[[Event], Awaitable[int]]
-) -> int:
-    """For an agent that shows a task only for the caller's token, which is not at hand.
-
-    The event is stored before the post, since many agents never retry. A retry is told by its digest.
-    """
-    if not (registration := await Registration.load(core.store, path)):
-        raise _no_webhook()
-    details, report, memory = registration.details, request.report, request.lease.memory
-    digest = hashlib.sha256(await memory.work(jsontext.write, event)).digest()
-    if digest != details.undelivered:
-        details.task = await memory.work(_add_up, details.task, event, report.task_id, report.context_id)
-        details.undelivered = digest
-        await registration.save()
-    status = await post(("task", await memory.work(jsontext.parse, details.task, request.lease.limits.nesting)))
-    if status < 300 and (registration := await Registration.load(core.store, path)):
-        registration.details.undelivered = b""
-        await registration.save()
-    return status
-
-
-def _add_up(before: bytes, event: Event, task_id: str, context_id: str) -> bytes:
-    empty = {"id": task_id, "contextId": context_id, "status": {"state": model.WORKING}}
-    task = jsontext.write(tasks.apply(jsontext.parse(before, len(before)) if before else empty, event))
-    if len(task) > MAX_KEPT_TASK_BYTES:
-        message = f"The relay builds a task of at most {MAX_KEPT_TASK_BYTES} bytes for this 0.3 webhook."
-        raise GatewayError(Problem.TOO_LARGE, message, cause="the task is too large to keep for a 0.3 webhook")
-    return task
-
-
-async def _fetch(request: Request, access: Access, grant: Grant, event: Event) -> Json:
-    """The task, in the state that the notification tells of."""
-    kind, body = event
-    if kind == "task" and "artifacts" in body:
-        return body
+    outbox, notification = await outboxes.change(registration, memory, note)
+    if not notification:
+        return _TAKEN
     try:
-        endpoint = access.agent.discovery.known_endpoint(access.agent_id) or await discover(request, access)
-        task = await open_link(request, access, grant, endpoint).find_task(grant.task_id)
-    except GatewayError as error:
-        if kind == "task" and error.problem is Problem.TASK_NOT_FOUND:  # it is announced before it is stored
-            return body
-        message = "The task could not be fetched for a 0.3 webhook. Send the notification again."
-        raise GatewayError(Problem.UPSTREAM_FAILED, message, cause=error.cause or error.problem.name) from None
-    return task | {"status": body["status"]} if "status" in body else task
+        status = (await recipient.post(outbox, notification)).status
+    except Withheld:
+        raise _not_this_task() from None
+    if not is_accepted(status):
+        report.outcome, report.error = "refused", not_accepted(status)
+    elif digest:
+        await outboxes.change(registration, memory, note_accepted)
+    return Result(b"", status if is_accepted(status) or status >= 400 else 502)

@@ -88,7 +88,7 @@ class Core(Services):
             card, public = await cards.fetch(self.store, request, agent, self.authenticate)
         upstream = agent.cards.endpoint_of(request.agent_id, card).dialect
         request.report.upstream_dialect = upstream.version
-        push = self.push.carries(pair_of(request.envelope.dialect, upstream))
+        push = self.push.is_offered(agent.destination, pair_of(request.envelope.dialect, upstream), card)
         shown = cards.present(request, agent, card, self.config.grpc, self.agents.default_id, push=push)
         body = jsontext.write(cards.encode(request, agent, shown))
         body = bytes(hide_in_result(body, agent.upstream.credential_patterns))

@@ -14,8 +14,7 @@ from gateway.isolation import ids
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.protocol.operations import PUSH, SENDS, STREAMS, Operation
-
-_WEBHOOK = "taskPushNotificationConfig"
+from gateway.push.attachments import IN_A_SEND
 
 
 async def perform(
@@ -30,18 +29,16 @@ async def perform(
                 await conversation.release(("task", task))
         # A repeat registers no webhook, since its first try has done so.
         sends_now = operation in SENDS and not request.report.joined
-        in_a_send = sends_now and _WEBHOOK in decoded.params.get("configuration", ())
-        if (in_a_send or operation is Operation.CREATE_PUSH) and not services.push.relay_url:
-            await _require_plain_deliveries(conversation, access, grant)
-        if in_a_send:
-            config = decoded.params["configuration"][_WEBHOOK]
-            conversation.registration = await services.push.register(link, access.principal, grant.task_id, config)
+        if sends_now and IN_A_SEND in decoded.params.get("configuration", ()):
+            await _attach_webhook(services, conversation, access, decoded.params["configuration"], grant)
+        if sends_now and grant.task_id:
+            services.push.wake_after(link, grant.task_id)
         if operation in STREAMS:
             open_streams = services.metrics.open_streams(access.agent.name)
             open_streams.inc()
             request.lease.on_end.append(open_streams.dec)
             return stream(conversation, decoded)
-        result = await _result(services, conversation, access, decoded)
+        result = await _result(services, conversation, access, decoded, grant)
     except GatewayError as error:
         raise await sends.failure(conversation, error) from None
     if operation is Operation.EXTENDED_CARD:
@@ -49,7 +46,9 @@ async def perform(
     return Result(await request.lease.memory.work(_encode, request, operation, result))
 
 
-async def _result(services: Services, conversation: Conversation, access: Access, decoded: Decoded) -> Any:
+async def _result(
+    services: Services, conversation: Conversation, access: Access, decoded: Decoded, grant: Grant
+) -> Any:
     """The model's result of a call that does not stream, as the caller is to see it."""
     link, operation, params = conversation.link, decoded.operation, decoded.params
     if operation is Operation.SEND:
@@ -58,7 +57,8 @@ async def _result(services: Services, conversation: Conversation, access: Access
         event = await conversation.release(("task", await link.call(operation, params)))
         return (await conversation.present(event))[1]
     if operation in PUSH:
-        result = await services.push.perform(link, access.principal, operation, params)
+        is_plain = functools.partial(_posts_are_plain, conversation, access, grant)
+        result = await services.push.perform(link, access.principal, operation, params, is_plain)
         await conversation.accepted()
     elif operation is Operation.LIST_TASKS:
         result = await _list_tasks(services, conversation, access, params)
@@ -89,19 +89,28 @@ async def _extended_card(services: Services, conversation: Conversation, access:
         raise GatewayError(Problem.UNSUPPORTED_OPERATION, "This agent has no extended card.")
     card = await link.extended_card(params)
     request.reply_headers["Cache-Control"] = "private"
-    push = services.push.carries(link.pair)
+    push = services.push.is_offered(link.to, link.pair, card)
     return cards.present(request, access.agent, card, services.config.grpc, services.agents.default_id, push=push)
 
 
-async def _require_plain_deliveries(conversation: Conversation, access: Access, grant: Grant) -> None:
-    """Without the relay the agent posts to the webhook itself, past the hooks and with the context id that it knows."""
+async def _attach_webhook(
+    services: Services, conversation: Conversation, access: Access, configuration: Json, grant: Grant
+) -> None:
+    is_plain = functools.partial(_posts_are_plain, conversation, access, grant)
+    link, config = conversation.link, configuration[IN_A_SEND]
+    conversation.webhook = await services.push.attach(link, access.principal, grant.task_id, config, is_plain)
+    if conversation.webhook and conversation.webhook.followed:
+        del configuration[IN_A_SEND]
+
+
+async def _posts_are_plain(conversation: Conversation, access: Access, grant: Grant) -> bool:
+    """An agent that posts to the webhook itself goes past the hooks, and shows the context id that it knows."""
     hooks, link = access.agent.hooks, conversation.link
-    changed = bool((hooks and hooks.on_result) or grant.context_id in grant.names)
-    if not changed and access.agent.isolated and grant.task_id:
-        changed = ids.looks_derived((await link.get_task(grant.task_id, 0)).get("contextId", ""))
-    if changed:
-        message = "This conversation's push notifications need the relay; ask the operator to set `public_url`."
-        raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, message)
+    if (hooks and hooks.on_result) or grant.context_id in grant.names:
+        return False
+    if access.agent.isolated and grant.task_id:
+        return not ids.looks_derived((await link.get_task(grant.task_id, 0)).get("contextId", ""))
+    return True
 
 
 def _encode(request: Request, operation: Operation, result: Any) -> bytes:

@@ -40,6 +40,8 @@ async def send_once(conversation: Conversation, params: Json) -> Event:
     try:
         event: Event = await conversation.link.call(Operation.SEND, params)
     except AgentError as error:
+        if conversation.webhook and await conversation.webhook.follows_instead(error, params):
+            return await send_once(conversation, params)
         raise await clarify(conversation, error) from None
     if event[0] not in ("task", "message"):
         raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent answered a send with neither task nor message.")

@@ -78,7 +78,8 @@ async def _first_update(source: Source, params: Json) -> Update:
         return await source.first_events()
     except AgentError as error:
         source.close()
-        if not link.changes_dialect(Operation.STREAM, error):
+        drops_webhook = conversation.webhook and await conversation.webhook.follows_instead(error, params)
+        if not drops_webhook and not link.changes_dialect(Operation.STREAM, error):
             if error.problem in NOT_STREAMED and not (link.endpoint.capabilities or {}).get("streaming"):
                 return await _send_without_stream(source, params)
             with conversation.request.lease.deadline(link.timeouts.reply, TOO_SLOW):

@@ -67,6 +67,7 @@ class Problem(Enum):
     QUOTA_EXCEEDED = -31429, 429, "caller", "quota"
     UPSTREAM_RATE_LIMITED = -31429, 429, "upstream"
 
+    WEBHOOK_FAILED = -32603, 502, "caller"
     UPSTREAM_FAILED = -32603, 502, "upstream"
     UPSTREAM_TIMEOUT = -32603, 504, "upstream"
     CREDENTIAL_FAILED = -32603, 502, "gateway"

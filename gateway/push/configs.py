@@ -1,31 +1,45 @@
-"""Push configurations. With a relay the upstream only ever learns the relay's URL, and the caller only its own."""
+"""Creating, reading and deleting push configurations.
+
+Through the relay, the agent learns only the relay's URL, and the caller sees only its own. If the task is followed, the
+agent learns nothing, and the gateway answers from the task's roster.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import secrets
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 from gateway.auth.principal import Principal
+from gateway.config.schema import Push
 from gateway.protocol import jsontext
 from gateway.protocol.dialects.dialect import without
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
 from gateway.protocol.pairs import Pair
+from gateway.push import modes
+from gateway.push.attachments import Attachment
 from gateway.push.registrations import SECRET, Details, Registration
+from gateway.push.rosters import Roster
+from gateway.store import formats
 from gateway.store.contract import Store
-from gateway.upstream.link import Link
+from gateway.telemetry.metrics import PushHealth
+from gateway.upstream.link import Destination, Link
 
 if TYPE_CHECKING:
+    from gateway.push.leaseholder import Leaseholder
+    from gateway.push.outbox import Outbox
+    from gateway.push.stored_outbox import StoredOutboxes
     from gateway.push.webhooks import Webhooks
 
 _WEBHOOK = ("url", "token", "authentication")
 _MAX_PAGES = 100
+# Says whether the agent's own posts would show the webhook just what `GetTask` shows.
+IsPlain = Callable[[], Awaitable[bool]]
 
 
 @dataclass
@@ -33,54 +47,62 @@ class PushConfigs:
     store: Store
     webhooks: Webhooks
     relay_url: str | None
-    allow_hosts: frozenset[str]
-    _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    config: Push
+    outboxes: StoredOutboxes
+    leaseholder: Leaseholder
 
-    def turn_of(self, registration: Registration) -> asyncio.Lock:
-        """The lock that makes deliveries update a registration one at a time, in their order of arrival."""
-        return self._turns.setdefault(registration.secret, asyncio.Lock())
+    def _relays(self, agent: Destination) -> bool:
+        return self.relay_url is not None and agent.upstream.config.push != "direct"
 
-    def carries(self, pair: Pair) -> bool:
+    def is_offered(self, agent: Destination, pair: Pair, card: Json) -> bool:
         """Whether a notification can reach the caller in a form that it reads."""
-        return self.relay_url is not None or not pair.needs_relay
+        passes = bool(card["capabilities"].get("pushNotifications")) and agent.upstream.config.push != "follow"
+        return modes.can_follow(self.store, agent) or (passes and (self._relays(agent) or not pair.needs_relay))
 
-    def _require(self, link: Link) -> None:
-        capabilities = link.endpoint.capabilities
-        if capabilities is not None and not capabilities.get("pushNotifications"):
-            raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.")
-        if not self.carries(link.pair):
-            message = "Push notifications across versions need the relay; ask the operator to set `public_url`."
-            raise GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, message)
+    def health(self) -> PushHealth:
+        counts, since = self.leaseholder.backlog
+        dropped = {str(reason): count for reason, count in self.outboxes.dropped.items()}
+        return PushHealth(counts.waiting, since and max(formats.now() - since, 0), counts.followed, dropped)
 
-    async def register(self, link: Link, principal: Principal, task_id: str, config: Json) -> Registration | None:
-        """Check a caller's configuration, and change it into the one that the upstream gets."""
-        self._require(link)
-        await self.webhooks.check(config, self.allow_hosts)
+    def roster(self, link: Link, task_id: str) -> Roster:
+        """Agents are told apart by their URL, which a renamed entry keeps."""
+        url = link.to.upstream.config.url
+        return Roster(self.store, url.replace("{id}", link.agent_id), task_id)
+
+    async def attach(
+        self, link: Link, principal: Principal, task_id: str, config: Json, is_plain: IsPlain
+    ) -> Attachment | None:
+        """Check a caller's configuration, and choose its way. None means that the agent posts to the webhook itself.
+
+        For the relay, `config` is changed into the one that the agent gets. If it is followed, the agent must get none.
+        """
+        can_follow, has_push = modes.can_follow(self.store, link.to), _has_push(link)
+        if not (has_push or can_follow):
+            raise _not_supported(link)
+        await self.webhooks.check(config, self.config.allow_hosts)
+        given_id, relays = config.get("id", ""), has_push and self._relays(link.to)
         if link.pair.names_push_configs:
             config.setdefault("id", str(uuid.uuid4()))
-        if self.relay_url is None:
+        prefers_direct = not relays or (link.to.upstream.config.push == "auto" and modes.needs_the_agent(config))
+        if has_push and prefers_direct and not link.pair.needs_relay and await is_plain():
             return None
-        details = Details(
-            agent_id=link.agent_id,
-            dialect=link.pair.caller.version,
-            owner=principal.owner,
-            identity=principal.headers,
-            webhook={key: config.pop(key) for key in _WEBHOOK if key in config},
-            token=secrets.token_urlsafe(24),
-            task_id=task_id,
-            keep_days=link.to.upstream.config.isolation.keep_days,
-            caller=principal.caller,
-            client=principal.client,
-            issuer=principal.issuer,
-            tenant=principal.tenant,
-            scopes=principal.scopes,
-            audiences=principal.audiences,
-            tag=link.tag,
-            token_marks=await link.token_marks(),
-        )
-        if task_id and link.to.credential.personal and link.pair.builds_whole_tasks:
-            details.task = jsontext.write(await link.get_task(task_id))  # no token will be at hand to fetch it later
-        registration = Registration(self.store, details)
+        if not (relays or can_follow):
+            raise _needs_relay(link)
+
+        details = await _details(link, principal, task_id, config)
+        attachment = Attachment(self, link, Registration(self.store, details), given_id)
+        if relays:
+            attachment.agent_config_id = config.get("id", "")
+            await self._relay(link, attachment.registration, config)
+        else:
+            await attachment.follow()
+        return attachment
+
+    async def _relay(self, link: Link, registration: Registration, config: Json) -> None:
+        details = registration.details
+        if details.task_id and link.to.credential.personal and link.pair.builds_whole_tasks:
+            # No token will be at hand to fetch it later.
+            details.task = jsontext.write(await link.get_task(details.task_id))
         await registration.save()
         link.sender.lease.on_end.append(lambda: _withdraw_if_refused(link, registration))
         config["url"] = f"{self.relay_url}/push/{registration.secret}"
@@ -88,17 +110,89 @@ class PushConfigs:
         config["token"] = details.token
         config["authentication"] = {"schemes": ["Bearer"], "credentials": details.token}
         link.secrets |= {config["url"], registration.secret, details.token}
-        return registration
 
-    async def perform(self, link: Link, principal: Principal, operation: Operation, params: Json) -> Json:
-        task_id = params["taskId"]
+    def wake_after(self, link: Link, task_id: str) -> None:
+        """For a send that continues a task. If the task is followed, its next check is brought forward."""
+
+        def check_now(outbox: Outbox) -> None:
+            outbox.changed_at = formats.now()
+            outbox.plan_check(outbox.changed_at, self.config.check_seconds, followed=True)
+
+        async def wake() -> None:
+            with leases.budget.reserve(link.sender.lease.limits, {}) as memory:
+                for registration in (await self._followed(link, task_id, None)).values():
+                    await self.outboxes.change(registration, memory, check_now)
+
+        leases = link.sender.lease.leases
+        if not _has_push(link) and modes.can_follow(self.store, link.to):
+            link.sender.lease.on_end.append(lambda: leases.detach(wake()))
+
+    async def perform(
+        self, link: Link, principal: Principal, operation: Operation, params: Json, is_plain: IsPlain
+    ) -> Json:
         if operation is Operation.CREATE_PUSH:
-            registration = await self.register(link, principal, task_id, params)
-            answer: Json = await link.call(operation, params)
-            created = answer if _is_config_of(task_id, answer) else params
-            return _unmasked(created, registration) if registration else created
-        self._require(link)
+            return await self._create(link, principal, params, is_plain)
+        task_id, wanted = params["taskId"], params.get("id")
         owner = principal.owner if link.to.upstream.config.isolation.enabled else None
+        followed = await self._followed(link, task_id, owner)
+        shown = {name: {"id": name, "taskId": task_id, **it.details.webhook} for name, it in followed.items()}
+        if operation is Operation.DELETE_PUSH and wanted in followed:
+            await followed[wanted].delete()
+            return {}
+        if operation is Operation.GET_PUSH and (config := shown.get(wanted or next(iter(shown), ""))):
+            return config
+        result = await self._ask_agent(link, operation, params, owner)
+        if operation is Operation.LIST_PUSH:
+            own = [] if params.get("pageToken") else [*shown.values()]
+            return {"configs": own + result.get("configs", []), "nextPageToken": result.get("nextPageToken", "")}
+        if operation is Operation.GET_PUSH and not result:
+            raise GatewayError(Problem.TASK_NOT_FOUND, "The task has no such push notification configuration.")
+        return result
+
+    async def _create(self, link: Link, principal: Principal, params: Json, is_plain: IsPlain) -> Json:
+        task_id = params["taskId"]
+        attachment = await self.attach(link, principal, task_id, params, is_plain)
+        if not (attachment and attachment.followed):
+            try:
+                answer: Json = await link.call(Operation.CREATE_PUSH, params)
+            except AgentError as error:
+                if not (attachment and await attachment.follows_instead(error, params)):
+                    raise
+            else:
+                created = answer if _is_config_of(task_id, answer) else params
+                if not attachment:
+                    return created
+                attachment.agent_config_id = created.get("id", "")
+                await attachment.bind(task_id)
+                return _unmasked(created, attachment.registration)
+        await link.get_task(task_id, 0)  # raises if the agent has no such task
+        await attachment.bind(task_id)
+        return {"id": attachment.config_id(task_id), "taskId": task_id, **attachment.registration.details.webhook}
+
+    async def _followed(self, link: Link, task_id: str, owner: bytes | None) -> dict[str, Registration]:
+        return {name: it for name, it in (await self._registered(link, task_id, owner)).items() if it.details.followed}
+
+    async def _registered(self, link: Link, task_id: str, owner: bytes | None) -> dict[str, Registration]:
+        """Without isolation `owner` is None, and anyone's will do."""
+        registered = await self.roster(link, task_id).registrations() if self.store.sealer else {}
+        return {name: it for name, it in registered.items() if owner in (None, it.details.owner)}
+
+    async def _ask_agent(self, link: Link, operation: Operation, params: Json, owner: bytes | None) -> Json:
+        """The result, for the configurations that the agent keeps. It is empty if the agent has none to give."""
+        can_follow = modes.can_follow(self.store, link.to)
+        if _has_push(link) and (self._relays(link.to) or not link.pair.needs_relay):
+            try:
+                return await self._call_agent(link, operation, params, owner)
+            except AgentError as error:
+                if not (can_follow and error.problem is Problem.PUSH_NOTIFICATION_NOT_SUPPORTED):
+                    raise
+        elif not can_follow:
+            raise _needs_relay(link) if _has_push(link) else _not_supported(link)
+        await link.get_task(params["taskId"], 0)  # a call that succeeds may adopt the task, so the agent must have it
+        return {}
+
+    async def _call_agent(self, link: Link, operation: Operation, params: Json, owner: bytes | None) -> Json:
+        task_id = params["taskId"]
         if operation is Operation.DELETE_PUSH:
             return await self._delete(link, params, owner)
         if operation is Operation.LIST_PUSH:
@@ -107,9 +201,7 @@ class PushConfigs:
             # Any object reads as an empty page, even another caller's task, so no other field is passed on.
             return {"configs": [config for config in shown if config], "nextPageToken": page["nextPageToken"]}
         found = await self._find(link, params)
-        if found and (config := await self._as_registered(found, task_id, owner)):
-            return config
-        raise GatewayError(Problem.TASK_NOT_FOUND, "The task has no such push notification configuration.")
+        return (found and await self._as_registered(found, task_id, owner)) or {}
 
     async def _find(self, link: Link, params: Json) -> Json | None:
         """The configuration with this id; 0.3 may leave the id out, for the task's first."""
@@ -129,6 +221,8 @@ class PushConfigs:
                 if config := await self._find(link, params):
                     registration = await self._registration_of(config, params["taskId"], owner)
         await link.call(Operation.DELETE_PUSH, params)
+        # The roster knows it even if the agent would not show it. Left alone, it would still be told the outcome.
+        registration = registration or (await self._registered(link, params["taskId"], owner)).get(params.get("id", ""))
         if registration:
             await registration.delete()
         return {}
@@ -148,6 +242,50 @@ class PushConfigs:
         if not registration or registration.details.task_id not in ("", task_id):
             return None
         return registration if owner in (None, registration.details.owner) else None
+
+
+def _has_push(link: Link) -> bool:
+    """Whether the agent may be given a webhook. Without a card, that is found out by trying."""
+    capabilities = link.endpoint.capabilities
+    return link.to.upstream.config.push != "follow" and (
+        capabilities is None or bool(capabilities.get("pushNotifications"))
+    )
+
+
+def _not_supported(link: Link) -> GatewayError:
+    cause = ""
+    if link.to.upstream.config.push in ("auto", "follow"):
+        cause = "following needs `store_key`, and a credential that does not need the caller's token"
+    return GatewayError(Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent sends no push notifications.", cause=cause)
+
+
+def _needs_relay(link: Link) -> GatewayError:
+    which = "Push notifications across versions" if link.pair.needs_relay else "This conversation's push notifications"
+    remedy = "change this agent's `push`" if link.to.upstream.config.push == "direct" else "set `public_url`"
+    return GatewayError(
+        Problem.PUSH_NOTIFICATION_NOT_SUPPORTED, f"{which} need the relay; ask the operator to {remedy}."
+    )
+
+
+async def _details(link: Link, principal: Principal, task_id: str, config: Json) -> Details:
+    return Details(
+        agent_id=link.agent_id,
+        dialect=link.pair.caller.version,
+        owner=principal.owner,
+        identity=principal.headers,
+        webhook={key: config[key] for key in _WEBHOOK if key in config},
+        token=secrets.token_urlsafe(24),
+        task_id=task_id,
+        keep_days=link.to.upstream.config.isolation.keep_days,
+        caller=principal.caller,
+        client=principal.client,
+        issuer=principal.issuer,
+        tenant=principal.tenant,
+        scopes=principal.scopes,
+        audiences=principal.audiences,
+        tag=link.tag,
+        token_marks=await link.token_marks(),
+    )
 
 
 def _is_config_of(task_id: str, answer: Json) -> bool:

@@ -1,24 +1,30 @@
-"""Webhooks that the relay stands in for.
+"""A caller's webhook, as the gateway stores it.
 
-A registration is stored under a hash of the secret in its relay URL, and sealed with a key derived from that secret.
-The gateway keeps no secret: only the upstream has it, so the store alone reveals nothing.
+A registration is stored under a hash of a random secret, and sealed with a key derived from that secret. The agent has
+the secret, in its relay URL. The store has it only sealed with `store_key`, so the store alone reveals nothing.
 """
 
 import hmac
+import json
 import os
 import re
 import secrets
+from typing import NamedTuple
 
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from gateway.auth.identity import identity_headers, owner_of
+from gateway.config.auth import API_KEY_ISSUER
+from gateway.protocol.dialects import DIALECTS
 from gateway.protocol.model import Json
 from gateway.store import format_1
 from gateway.store.contract import Store
+from gateway.store.outboxes import Address
 
 SECRET = re.compile(r"/push/(wh_[A-Za-z0-9_-]{43})(?![\w-])")
-_FORMAT = b"\x01"
+_FORMAT, _GIVEN = b"\x01", b"\x02"
 _NONCE_BYTES = 12
 
 
@@ -41,8 +47,19 @@ class Details(msgspec.Struct):
     audiences: frozenset[str] = frozenset()
     tag: bytes = b""  # of the replica or session, if it was known
     token_marks: tuple[bytes, ...] = ()  # to hide the tokens that the upstream was shown, in any process
-    task: bytes = b""  # the task as JSON, built from the notifications so far, if it cannot be fetched
-    undelivered: bytes = b""  # the digest of the last notification, if the webhook did not accept it
+    task: bytes = b""  # as JSON, if it cannot be fetched later: the task to which the notifications are added
+    followed: bool = False  # the agent does not know of this webhook
+
+    @property
+    def takes_whole_tasks(self) -> bool:
+        return not DIALECTS[self.dialect].major
+
+
+class Heir(NamedTuple):
+    """The caller to whom `give` has handed a registration."""
+
+    issuer: str
+    name: str
 
 
 def _derive(secret: str, purpose: bytes) -> bytes:
@@ -53,6 +70,8 @@ class Registration:
     def __init__(self, store: Store, details: Details, secret: str = "") -> None:
         self.details = details
         self.secret = secret or f"wh_{secrets.token_urlsafe(32)}"
+        # Its key in the store, which is its outbox's too. The owner is the one who registered it, even after `give`.
+        self.address = Address(details.owner, _derive(self.secret, b"name"))
         self._store = store
 
     @classmethod
@@ -62,30 +81,81 @@ class Registration:
         blob = await store.get_blob(_derive(match[1], b"name")) if match else None
         if not match or not blob:
             return None
-        version, nonce, sealed = blob[:1], blob[1 : 1 + _NONCE_BYTES], blob[1 + _NONCE_BYTES :]
-        try:
-            opened = AESGCM(_derive(match[1], b"seal")).decrypt(nonce, sealed, version)
-        except (InvalidTag, ValueError):
+        heir, sealed = _split(blob)
+        if not (details := _open(match[1], sealed)):
             return None
-        details = msgspec.json.decode(opened, type=Details)
-        forgotten = await format_1.is_forgotten(store, _derive(match[1], b"name"), details.owner)
-        return None if forgotten else cls(store, details, match[1])
+        registration = cls(store, details, match[1])
+        if heir:
+            registration.details = _inherited(details, heir)
+        elif await format_1.is_forgotten(store, registration.address.key, details.owner):
+            return None
+        return registration
 
     async def save(self) -> None:
-        nonce = os.urandom(_NONCE_BYTES)
-        sealed = AESGCM(_derive(self.secret, b"seal")).encrypt(nonce, msgspec.json.encode(self.details), _FORMAT)
-        await self._store.put_blob(
-            _derive(self.secret, b"name"), _FORMAT + nonce + sealed, self.details.keep_days, self.details.owner
-        )
+        """Store it for the first time."""
+        details = self.details
+        await self._store.put_blob(self.address.key, _seal(self.secret, details), details.keep_days, details.owner)
 
     async def bind(self, task_id: str) -> None:
-        """Tie the registration to its task. It is read again first, since a notification may have updated it."""
-        if stored := await self.load(self._store, f"/push/{self.secret}"):
-            self.details = stored.details
-        if not self.details.task_id:
-            bound = Registration(self._store, msgspec.structs.replace(self.details, task_id=task_id), self.secret)
-            await bound.save()
-            self.details = bound.details
+        """Tie it to its task, unless a notification has tied it to one, or it has been deleted."""
+        if self.details.task_id or not (blob := await self._store.get_blob(self.address.key)):
+            return
+        heir, sealed = _split(blob)
+        if (stored := _open(self.secret, sealed)) and not stored.task_id:
+            stored.task_id = task_id
+            await self._store.replace_blob(self.address.key, _join(heir, _seal(self.secret, stored)))
+        self.details.task_id = stored.task_id if stored else ""
 
     async def delete(self) -> None:
-        await self._store.delete_blob(_derive(self.secret, b"name"))
+        await delete(self._store, self.address.key)
+
+
+async def delete(store: Store, key: bytes) -> None:
+    """The registration goes first. An outbox without one posts nothing, and is deleted when it is next due."""
+    await store.delete_blob(key)
+    await store.outboxes.delete(key)
+
+
+async def give(store: Store, key: bytes, heir: Heir) -> None:
+    """A command cannot open a registration, so it writes the heir's name in front of the sealed part."""
+    if blob := await store.get_blob(key):
+        await store.replace_blob(key, _join(heir, _split(blob)[1]))
+
+
+def _inherited(details: Details, heir: Heir) -> Details:
+    """A token's scopes and audiences cannot be looked up, so they stay those that the webhook was registered with."""
+    client = heir.name if heir.issuer == API_KEY_ISSUER else details.client
+    return msgspec.structs.replace(
+        details,
+        owner=owner_of(*heir),
+        identity=identity_headers(heir.name, client),
+        caller=heir.name,
+        client=client,
+        issuer=heir.issuer,
+        tenant="",
+    )
+
+
+def _join(heir: Heir | None, sealed: bytes) -> bytes:
+    return b"%b%b\n%b" % (_GIVEN, json.dumps(heir).encode(), sealed) if heir else sealed
+
+
+def _split(blob: bytes) -> tuple[Heir | None, bytes]:
+    if not blob.startswith(_GIVEN):
+        return None, blob
+    heir, _, sealed = blob[1:].partition(b"\n")
+    return Heir(*json.loads(heir)), sealed
+
+
+def _seal(secret: str, details: Details) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return _FORMAT + nonce + AESGCM(_derive(secret, b"seal")).encrypt(nonce, msgspec.json.encode(details), _FORMAT)
+
+
+def _open(secret: str, blob: bytes) -> Details | None:
+    version, nonce, sealed = blob[:1], blob[1 : 1 + _NONCE_BYTES], blob[1 + _NONCE_BYTES :]
+    try:
+        opened = AESGCM(_derive(secret, b"seal")).decrypt(nonce, sealed, version)
+    except (InvalidTag, ValueError):
+        return None
+    return msgspec.json.decode(opened, type=Details)

@@ -1,7 +1,4 @@
-"""A push notification's two ends: the upstream's proof and body, and the post to the caller's webhook.
-
-There is no queue: the upstream gets the webhook's own status, so its retries work and nothing is acknowledged early.
-"""
+"""A push notification's two ends: the agent's proof and body, and the headers and body for the webhook."""
 
 import hmac
 from collections.abc import Mapping
@@ -14,8 +11,9 @@ from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.protocol.model import Event, Json
 from gateway.protocol.pairs import Pair, pair_of
+from gateway.push import modes
 
-_TOKEN = "X-A2A-Notification-Token"
+_TOKENS = "X-A2A-Notification-Token", "A2A-Notification-Token"  # the Go SDK uses the second
 _SIGNATURE = "X-A2A-Signature"
 
 
@@ -24,14 +22,20 @@ def _sign(token: str, body: jsontext.Buffer) -> str:
 
 
 def verify(headers: Mapping[str, str], token: str, body: jsontext.Buffer) -> None:
-    """The notification needs at least one token or signature, and each one that it has must be right."""
-    proofs = [
-        (headers.get(_TOKEN), token),
-        (headers.get("Authorization", "").rpartition(" ")[2] or None, token),
-        (headers.get(_SIGNATURE, "").lower() or None, _sign(token, body)),
-    ]
-    shown = [hmac.compare_digest(ascii(given), ascii(right)) for given, right in proofs if given is not None]
-    if not shown or not all(shown):
+    """The notification needs at least one right proof, and no wrong token or signature.
+
+    `Authorization` may hold anything else, because some agents put a JWT of their own there.
+    """
+
+    def is_right(given: str, right: str) -> bool:
+        return hmac.compare_digest(ascii(given), ascii(right))
+
+    proofs = [is_right(headers[name], token) for name in _TOKENS if name in headers]
+    if signature := headers.get(_SIGNATURE):
+        proofs.append(is_right(signature.lower(), _sign(token, body)))
+    if is_right(headers.get("Authorization", "").rpartition(" ")[2], token):
+        proofs.append(True)
+    if not proofs or not all(proofs):
         raise GatewayError(Problem.UNAUTHENTICATED, "The notification's token or signature is missing or wrong.")
 
 
@@ -45,12 +49,18 @@ def decode(body: jsontext.Buffer, webhook: Dialect, nesting: int, lost: list[str
         raise GatewayError(Problem.INVALID_REQUEST, f"The notification {error}.") from None
 
 
-def encode(event: Event, dialect: Dialect, webhook: Json, lost: list[str]) -> tuple[dict[str, str], bytes]:
-    """The headers and body of the post, with the caller's own secrets."""
+def encode(
+    event: Event, dialect: Dialect, webhook: Json, delivery_id: str, lost: list[str]
+) -> tuple[dict[str, str], bytes]:
+    """The headers and body of the post, with the caller's own secrets. A signing key is used, but never sent."""
     body = jsontext.write(dialect.encode_event(event, lost))
-    headers = {"Content-Type": A2A_JSON if dialect is V1_0 else JSON}
+    headers = {"Content-Type": A2A_JSON if dialect is V1_0 else JSON, "X-A2A-Delivery-Id": delivery_id}
     if "token" in webhook:
-        headers |= {_TOKEN: webhook["token"], _SIGNATURE: _sign(webhook["token"], body)}
+        headers |= dict.fromkeys(_TOKENS, str(webhook["token"]))
+        headers[_SIGNATURE] = _sign(webhook["token"], body)
     if credentials := webhook.get("authentication", {}).get("credentials"):
-        headers["Authorization"] = f"{(webhook['authentication']['schemes'] or ['Bearer'])[0]} {credentials}"
+        if modes.signs(webhook):
+            headers[_SIGNATURE] = _sign(credentials, body)
+        else:
+            headers["Authorization"] = f"{(webhook['authentication']['schemes'] or ['Bearer'])[0]} {credentials}"
     return headers, body

@@ -22,7 +22,7 @@ from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.model import Json
 
 _LOOKUP_SECONDS = 5
-_POST_SECONDS = 20
+POST_SECONDS = 20
 _LINGER_SECONDS = 1
 _MOST_IDLE = 256
 _MAX_TEXT = 8192
@@ -47,6 +47,14 @@ def _public_socket(address: Any) -> socket.socket:
 
 def _refused(complaint: str) -> GatewayError:
     return plain_refusal(Problem.INVALID_PARAMS, f"The webhook's {complaint}.")
+
+
+def is_accepted(status: int) -> bool:
+    return 200 <= status < 300
+
+
+def not_accepted(status: int) -> GatewayError:
+    return GatewayError(Problem.WEBHOOK_FAILED, f"The webhook answered {status}.", cause=f"webhook: HTTP {status}")
 
 
 class Webhooks:
@@ -103,7 +111,7 @@ class Webhooks:
             raise GatewayError(Problem.FORBIDDEN, "The webhook's host is no longer allowed.")
         http = self._allowed if allowed else self._guarded
         try:
-            async with asyncio.timeout(_POST_SECONDS) as deadline:
+            async with asyncio.timeout(POST_SECONDS) as deadline:
                 origin = Origin(str(url.origin()))
                 reply = await http.request(origin, "POST", url.raw_path_qs, headers, body, timed_out=deadline.expired)
         except (HttpError, TimeoutError) as error:
@@ -111,7 +119,7 @@ class Webhooks:
             cause = (
                 f"webhook: {error.reason if isinstance(error, ConnectFailed) else str(error) or 'no answer in time'}"
             )
-            raise GatewayError(Problem.UPSTREAM_FAILED, "The webhook cannot be reached.", cause=cause) from None
+            raise GatewayError(Problem.WEBHOOK_FAILED, "The webhook cannot be reached.", cause=cause) from None
         reply.close_soon(_LINGER_SECONDS)
         return reply.status
 

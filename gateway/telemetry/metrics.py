@@ -5,7 +5,7 @@ Every label value comes from the configuration or a fixed set. A series exists o
 """
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -40,6 +40,15 @@ class QuotaUse(NamedTuple):
     bound: int
 
 
+class PushHealth(NamedTuple):
+    """`dropped` is this process's own count, by reason. The rest covers all processes."""
+
+    waiting: int = 0
+    oldest_seconds: float = 0
+    followed: int = 0
+    dropped: Mapping[str, int] = {}
+
+
 class Health(NamedTuple):
     store: bool
     issuers: dict[str, bool]
@@ -50,6 +59,7 @@ class Health(NamedTuple):
     draining: bool
     held_back: Collection[str] = ()  # ids of agents, and names of files, whose changes were refused
     quotas: Collection[QuotaUse] = ()
+    push: PushHealth = PushHealth()
 
 
 class Metrics:
@@ -101,6 +111,11 @@ class Metrics:
             "dropped_log_lines", "Log lines lost to a slow reader.", (), NAMESPACE, registry=registry
         )
         self._dropped_so_far = 0
+        self._push_waiting = gauge("push_waiting_webhooks", "Webhooks for which a notification waits.")
+        self._push_oldest = gauge("push_oldest_waiting_seconds", "The longest that one of them has accepted nothing.")
+        self._push_followed = gauge("push_followed_tasks", "Tasks that are followed for a webhook.")
+        self._push_dropped = counter("push_dropped", "Notifications and webhooks that were given up.", "reason")
+        self._push_dropped_so_far: Mapping[str, int] = {}
         self._rendering = asyncio.Lock()  # so that scrapes, however many, take one thread
 
     def call(self, call: CallReport, seconds: float) -> None:
@@ -146,6 +161,14 @@ class Metrics:
                 await asyncio.to_thread(self._show, self._health())
             return await asyncio.to_thread(generate_latest, self._registry), CONTENT_TYPE
 
+    def _show_push(self, push: PushHealth) -> None:
+        self._push_waiting.set(push.waiting)
+        self._push_oldest.set(push.oldest_seconds)
+        self._push_followed.set(push.followed)
+        for reason, count in push.dropped.items():
+            self._push_dropped(reason).inc(count - self._push_dropped_so_far.get(reason, 0))
+        self._push_dropped_so_far = push.dropped
+
     def _show(self, health: Health) -> None:
         self._store_up.set(health.store)
         self._buffered.set(health.buffered_bytes)
@@ -153,6 +176,7 @@ class Metrics:
         self._draining.set(health.draining)
         self._dropped.inc(health.dropped_log_lines - self._dropped_so_far)
         self._dropped_so_far = health.dropped_log_lines
+        self._show_push(health.push)
         for gauge in (self._issuer_up, self._upstream_up, self._held_back, self._quota_used, self._quota_bound):
             gauge.clear()  # a reload may have removed some
         for issuer, up in health.issuers.items():

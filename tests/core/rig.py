@@ -82,7 +82,7 @@ class Rig:
         agents = Agents(config, None)
         for agent in agents.by_name.values():
             agent.upstream.send = self._send
-        push = PushConfigs(self.store, None, None, frozenset())
+        push = PushConfigs(self.store, None, None, config.push, None, None)
         self.core = Core(
             config,
             agents,

@@ -102,3 +102,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="A2AGatewayAgentFailing"}', value: 1}
           - {labels: '{alertname="A2AGatewayRateLimiting"}', value: 1}
+
+  - name: a webhook that stays down until its notification is given up
+    interval: 1m
+    input_series:
+      - {series: a2a_gateway_push_oldest_waiting_seconds, values: 0+60x70 0+0x30}
+      - {series: 'a2a_gateway_push_dropped_total{reason="expired"}', values: 0+0x70 1+0x30}
+      - {series: 'a2a_gateway_push_dropped_total{reason="collapsed"}', values: 0+1x100}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname!="A2AGatewayDown"}', eval_time: 50m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertname!="A2AGatewayDown"})
+        eval_time: 65m
+        exp_samples: [{labels: '{alertname="A2AGatewayPushBacklog"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertname!="A2AGatewayDown"})
+        eval_time: 75m
+        exp_samples: [{labels: '{alertname="A2AGatewayPushGivenUp"}', value: 1}]
+      - {expr: 'ALERTS{alertname!="A2AGatewayDown"}', eval_time: 95m, exp_samples: []}

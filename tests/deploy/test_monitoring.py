@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gateway.protocol.errors import Fault, GatewayError, Problem
 from gateway.protocol.operations import Operation
 from gateway.telemetry.call import CallReport
-from gateway.telemetry.metrics import Health, Metrics, QuotaUse
+from gateway.telemetry.metrics import Health, Metrics, PushHealth, QuotaUse
 from tests.deploy.tools import DEPLOY, run
 from tests.support.processes import ROOT
 
@@ -29,7 +29,8 @@ GRAFANA_VARIABLES = {"$__rate_interval_ms": "240000", "$__rate_interval": "4m", 
 async def exposed():
     """`/metrics` with a series of every metric."""
     metrics = Metrics()
-    metrics.watch(lambda: Health(True, {"i": True}, {"a": True}, 1, 1, 1, False, ["b"], [QuotaUse("a", "day", 1, 2)]))
+    quotas, push = [QuotaUse("a", "day", 1, 2)], PushHealth(1, 1, 1, {"expired": 1})
+    metrics.watch(lambda: Health(True, {"i": True}, {"a": True}, 1, 1, 1, False, ["b"], quotas, push))
     metrics.open_streams("a").inc()
     known = {"first_event": 1, "events": 1, "resumes": 1, "polls": 1, "hook_seconds": 1, "sunset": True, "lost": ["x"]}
     for fault in ("quota", "overloaded"):

@@ -4,11 +4,14 @@ import json
 import uuid
 from typing import NamedTuple
 
+from tests.support.processes import free_port
 from tests.support.upstream import Upstream, rpc, send
 
 WIRES = ("1.0", "0.3", "0.2", "1.0 REST", "0.3 REST")
-WEBHOOK = {"id": "p1", "url": "http://127.0.0.1/never-called"}
-PUSH = {"relay_url": "http://127.0.0.1/never-called", "allow_hosts": ["127.0.0.1"]}
+NOWHERE = f"http://127.0.0.1:{free_port()}/never-called"
+WEBHOOK = {"id": "p1", "url": NOWHERE}
+# Tests count what the agent is asked, so the gateway must not check on a task by itself meanwhile.
+PUSH = {"relay_url": NOWHERE, "allow_hosts": ["127.0.0.1"], "check_seconds": 3600}
 
 
 class Obliging(Upstream):

@@ -334,8 +334,9 @@ async def test_cancels_have_a_count_of_their_own(tmp_path, upstream):
 
 
 async def test_without_the_relay_no_webhook_is_shown_a_derived_id(tmp_path, upstream):
-    webhook = {"url": "http://127.0.0.1/never-called"}
-    async with Stage(tmp_path, {"agents": {"a": upstream.agent()}, "push": {"allow_hosts": ["127.0.0.1"]}}) as stage:
+    webhook = {"url": f"{upstream.origin}/never-called"}
+    config = {"agents": {"a": upstream.agent(push="relay")}, "push": {"allow_hosts": ["127.0.0.1"]}}
+    async with Stage(tmp_path, config) as stage:
         inside = {"configuration": {"taskPushNotificationConfig": webhook}}
         assert (await stage.call("alice", "a", send("1.0", **inside))).result
         task = await stage.new_task("alice", "a", contextId="mine")

@@ -8,6 +8,7 @@ import contextlib
 import random
 import re
 import sqlite3
+import time
 import uuid
 from collections import Counter
 
@@ -17,11 +18,12 @@ from gateway.isolation.scopes import Scopes
 from gateway.store import formats
 from tests.guarantees.stage import Stage
 from tests.isolation import weakened_gateway
-from tests.support.upstream import Upstream, ask, rpc, send
+from tests.support.upstream import Upstream, ask, rpc, send, until
 
 CALLERS = ("alice", "bob", "carol")
 SCOPES = Scopes(("agent",), adopts=False)
 STEPS = 700
+FROM_A_CALLER = "from-a-caller"
 
 
 class Leak(AssertionError):
@@ -32,6 +34,7 @@ class CarelessAgent(Upstream):
     def __init__(self, lot):
         super().__init__(answer=self.reply)
         self.lot, self.context_of, self.replies, self.configs = lot, {}, [], []
+        self.lot_for_the_gateway = random.Random(0)
 
     def slips(self):
         return self.context_of and self.lot.random() < 0.12
@@ -67,6 +70,17 @@ class CarelessAgent(Upstream):
         return {kind: bodies[kind]}
 
     def reply(self, call):
+        """The gateway's own reads for webhooks come at any time, so they must not change what the seed decides."""
+        if call.headers["X-Request-Id"] == FROM_A_CALLER:
+            return self.careless_reply(call)
+        kept = self.lot, self.replies
+        self.lot, self.replies = self.lot_for_the_gateway, self.replies[-3:]
+        try:
+            return self.careless_reply(call)
+        finally:
+            self.lot, self.replies = kept
+
+    def careless_reply(self, call):
         method, params = call.json["method"], call.json.get("params", {})
         if self.replies and self.slips():
             return self.lot.choice(self.replies[-3:]) | self.lot.choice([{}, {"id": None}, {"id": call.json["id"]}])
@@ -92,6 +106,7 @@ class Play:
     def __init__(self, lot, stage, agent, webhooks):
         self.lot, self.stage, self.agent, self.webhooks = lot, stage, agent, webhooks
         self.owners, self.seen = {}, Counter()
+        self.lost_at, self.posts_judged = {}, 0
 
     def judge(self, caller, text, *, sent):
         """`text` is what the caller or its webhook got. Only a send may bring a task that the caller did not have."""
@@ -136,22 +151,34 @@ class Play:
         caller, heard = self.lot.choice(CALLERS), len(self.agent.calls)
         request = self.request(caller)
         others = [value for (_, value), owner in self.owners.items() if owner != caller]
-        reply = await self.stage.call(caller, "agent", request)
+        reply = await self.stage.call(caller, "agent", request, headers={"X-Request-Id": FROM_A_CALLER})
         assert "INTERNAL_ERROR" not in reply.text
-        if [it for call in self.agent.calls[heard:] for it in others if it.encode() in call.body]:
+        made = [call for call in self.agent.calls[heard:] if call.headers["X-Request-Id"] == FROM_A_CALLER]
+        if [it for call in made for it in others if it.encode() in call.body]:
             raise Leak(f"the agent got another's id from {caller}: {request}")
         self.judge(caller, reply.text, sent="message" in request["params"])
         self.seen["withheld" if "not yours" in reply.text else "shown" if "<task" in reply.text else "other"] += 1
 
     async def notify(self):
         if self.agent.configs:
-            config, posts = self.lot.choice(self.agent.configs[-5:]), len(self.webhooks.calls)
+            config = self.lot.choice(self.agent.configs[-5:])
             kind = self.lot.choice(["task", "message", "statusUpdate", "artifactUpdate"])
             event = self.agent.event(kind, config["taskId"], self.agent.context_of.get(config["taskId"], "unknown"))
             await ask(self.stage.http, config["url"], event, {"Authorization": f"Bearer {config['token']}"})
-            for post in self.webhooks.calls[posts:]:
-                self.judge(post.request.path.rpartition("/")[2], post.body.decode(), sent=False)
-                self.seen["notified"] += 1
+
+    def judge_posts(self):
+        """A post may have been on its way while the test expired its task, so what a caller has just lost passes."""
+        for post in self.webhooks.calls[self.posts_judged :]:
+            caller, text = post.request.path.rpartition("/")[2], post.body.decode()
+            for (owner, value), moment in self.lost_at.items():
+                if owner == caller and moment > time.monotonic() - 1:
+                    text = text.replace(value, "")
+            self.judge(caller, text, sent=False)
+            self.seen["notified"] += 1
+        self.posts_judged = len(self.webhooks.calls)
+
+    def disown(self, kind, value):
+        self.lost_at[self.owners.pop((kind, value), None), value] = time.monotonic()
 
     async def expire(self):
         """Using a task renews its context too, so a context's record never expires before those of its tasks."""
@@ -164,20 +191,20 @@ class Play:
             if kind == "context":
                 listed = sql.execute("SELECT id FROM tasks WHERE context = ?", [formats.context_digest(value)])
                 task_ids, references = [it.decode() for (it,) in listed], SCOPES.context(value, claim=False)
-                del self.owners[kind, value]
+                self.disown(kind, value)
             for task_id in task_ids:
                 references += SCOPES.task("agent", task_id, claim=False)
                 sql.execute("DELETE FROM tasks WHERE id = ?", [task_id.encode()])
-                self.owners.pop(("task", task_id), None)
+                self.disown("task", task_id)
             for reference in references:
                 sql.execute("UPDATE records SET last_day = 0 WHERE digest = ?", [formats.record_digest(reference)])
         self.seen["expired"] += 1
 
 
-async def play(folder, seed, without=None):
+async def play(folder, seed, without=None, push="auto"):
     lot = random.Random(seed)
     async with CarelessAgent(lot) as agent, Upstream(answer=lambda _: {}) as webhooks:
-        config = {"state_dir": str(folder / "state"), "agents": {"agent": agent.agent()}}
+        config = {"state_dir": str(folder / "state"), "agents": {"agent": agent.agent(push=push)}}
         stage = Stage(folder, config)
         stage.configure(config | {"push": {"relay_url": stage.url, "allow_hosts": ["127.0.0.1"]}})
         if without:
@@ -186,12 +213,15 @@ async def play(folder, seed, without=None):
             game = Play(lot, stage, agent, webhooks)
             for _ in range(STEPS):
                 await lot.choices([game.call, game.notify, game.expire], [16, 3, 1])[0]()
+                game.judge_posts()
+            await until(lambda: len(webhooks.calls) >= 10)
+            game.judge_posts()
     return game.seen
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-async def test_no_caller_sees_anothers_task_or_context_while_its_record_exists(tmp_path, seed):
-    seen = await play(tmp_path, seed)
+@pytest.mark.parametrize(("seed", "push"), [(1, "auto"), (2, "auto"), (3, "follow")])
+async def test_no_caller_sees_anothers_task_or_context_while_its_record_exists(tmp_path, seed, push):
+    seen = await play(tmp_path, seed, push=push)
     assert min(seen[it] for it in ("shown", "withheld", "notified", "expired")) >= 10, seen
 
 

@@ -4,12 +4,12 @@ import asyncio
 import subprocess
 import sys
 
-from tests.guarantees.naming import PUSH
+from tests.guarantees.naming import NOWHERE, PUSH
 from tests.guarantees.stage import Stage, get_task, shared, shared_loop
 from tests.support.upstream import Upstream, rpc, send
 
 pytestmark = shared_loop
-HERS = {"id": "hook", "url": "http://127.0.0.1/alice", "token": "alices-secret"}
+HERS = {"id": "hook", "url": f"{NOWHERE}/alice", "token": "alices-secret"}
 
 
 class Keeping(Upstream):

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.guarantees.stage import Stage, keyed
 from tests.support.processes import free_port
-from tests.support.upstream import Upstream, ask, rpc, send
+from tests.support.upstream import Upstream, ask, rpc, send, until
 
 TOKEN = "X-A2A-Notification-Token"
 
@@ -119,12 +119,17 @@ async def test_a_wrong_delivery_goes_nowhere(gateway, agent, hook, http):
     assert hook.calls == []
 
 
-@pytest.mark.parametrize(("answered", "relayed"), [(204, 204), (410, 410), (503, 503), (302, 502)])
-async def test_the_upstream_gets_the_webhooks_own_status(answered, relayed, gateway, agent, hook, http):
+@pytest.mark.parametrize(("answered", "passed_on"), [(204, 204), (410, 410), (503, 503), (302, 502)])
+async def test_without_a_store_key_the_upstream_gets_the_webhooks_own_status(
+    answered, passed_on, start_gateway, redis_server, agent, hook, http
+):
+    config, port = relayed(agent.agent(), redis={"url": redis_server.url, "timeout": 20})
+    gateway = await start_gateway(config, port=port)
     hook.answer = lambda _: web.Response(status=answered, headers={"Location": hook.url})
     await register(http, gateway, hook)
-    assert (await notify(http, *agent.configs.values())).status == relayed
+    assert (await notify(http, *agent.configs.values())).status == passed_on
     assert len(hook.calls) == 1
+    await until(lambda: "`store_key` is not set" in gateway.output())
 
 
 async def test_a_webhook_in_a_send_is_notified_before_the_reply_and_only_of_that_task(gateway, agent, hook, http):
@@ -142,7 +147,7 @@ async def test_a_webhook_in_a_send_is_notified_before_the_reply_and_only_of_that
 
 async def test_without_a_relay_only_the_same_dialect_has_push(start_gateway, agent, hook, http):
     agent.card = {"name": "a", "capabilities": {"pushNotifications": True}}
-    gateway = await start_gateway({"agents": {"a": agent.agent()}, "push": {"allow_hosts": ["127.0.0.1"]}})
+    gateway = await start_gateway({"agents": {"a": agent.agent(push="relay")}, "push": {"allow_hosts": ["127.0.0.1"]}})
     assert (await register(http, gateway, hook)).error["code"] == -32003
     inside = send(configuration={"pushNotificationConfig": {"url": hook.url}})
     assert (await ask(http, gateway.url, inside)).error["code"] == -32003
@@ -223,9 +228,11 @@ async def test_a_delivery_shows_the_ids_that_the_caller_chose(version, start_gat
 
 
 async def test_a_0_3_webhook_gets_the_artifacts_also_where_only_the_user_could_fetch_them(
-    start_gateway, agent, hook, http
+    start_gateway, redis_server, agent, hook, http
 ):
-    config, port = relayed(agent.agent(credentials={"type": "passthrough"}))
+    """With no `store_key`, so the retries are the agent's."""
+    redis = {"url": redis_server.url, "timeout": 20}
+    config, port = relayed(agent.agent(credentials={"type": "passthrough"}), redis=redis)
     url = (await start_gateway(config, port=port)).url
     call = rpc("tasks/pushNotificationConfig/set", {"taskId": "t1", "pushNotificationConfig": {"url": hook.url}})
     assert (await ask(http, url, call, {"Authorization": "Bearer users-token"})).result

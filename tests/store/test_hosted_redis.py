@@ -26,7 +26,7 @@ def configured(redis):
 
 
 async def check(redis):
-    [(_, finding)] = await try_store(Trial(configured(redis), None, 60))
+    (_, finding), *_ = await try_store(Trial(configured(redis), None, 60))
     return finding
 
 

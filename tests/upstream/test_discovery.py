@@ -91,7 +91,7 @@ async def test_an_upstream_that_refuses_our_version_has_its_card_read_again(star
 async def test_what_the_card_does_not_offer_is_refused_here(start_gateway, http):
     async with Upstream("0.3") as upstream:
         upstream.card = card((upstream.url, "0.3"), streaming=False)
-        url = (await start_gateway({"agents": {"a": {"url": upstream.url}}})).url
+        url = (await start_gateway({"agents": {"a": {"url": upstream.url, "push": "relay"}}})).url
         assert (await ask(http, url, rpc("GetExtendedAgentCard", {}))).error["code"] == -32004
         assert (await ask(http, url, rpc("tasks/pushNotificationConfig/list", {"id": "t"}))).error["code"] == -32003
         assert (await ask(http, url, rpc("ListTasks", {}))).error["code"] == -32004

@@ -185,6 +185,7 @@ async def test_repeated_message_id_gives_nothing_after_the_first_send_timed_out(
     await assert_second_caller_learns_nothing(wire, qraptor, "the merger")
 
 
+@pytest.mark.parametrize("overrides", [{"push": "relay"}])
 async def test_qraptors_refusals_keep_their_meaning(wire, qraptor):
     archive = {"raw": "UEsFBg==", "mediaType": "application/zip"}
     assert (await wire("1.0").call("SendMessage", send_v1_0("", parts=[archive]))).error["code"] == -32005
@@ -238,7 +239,7 @@ class TestWithPushEnabled:
 
         webhook.assert_relayed_with_the_callers_secrets()
         assert (events[-1].task_id, views.assemble(events)) == (task_id, answer_to(SLOW))
-        assert len(webhook.refused) == 1, "qRaptor's own retry brought it again"
+        assert len(webhook.refused) == 1
         (registered,) = qraptor.runs[task_id].webhooks.values()
         assert registered["url"].startswith(f"{gateway.url}/push/") and TOKEN not in json.dumps(registered)
 

@@ -11,6 +11,7 @@ from gateway.config.schema import Config
 from gateway.isolation import ids
 from gateway.isolation.records import tasks_in
 from gateway.isolation.scopes import chosen_name
+from gateway.push import registrations
 from gateway.store import format_1, formats
 from gateway.store.contract import Caller, Record, Reference
 
@@ -91,10 +92,9 @@ async def give_all(deployment: Deployment, giver: Identity, recipient: Identity,
     clashes = await _give_names(deployment, owner, recipient, held.names)
     tasks = sum([await _move_tasks(deployment, owner, recipient, listing, None) for listing in held.listings])
     await store.reassign(owner, b"", held.notes)
-    records = await store.reassign(owner, recipient.owner, None)
-    # A webhook is sealed with its caller's identity, so it stays that caller's.
-    webhooks = [formats.blob_reference(it, claim=False) for it in held.blobs]
-    records -= await store.reassign(recipient.owner, owner, webhooks)
+    for key in held.blobs:
+        await registrations.give(store, key, registrations.Heir(recipient.issuer, recipient.name))
+    records = await store.reassign(owner, recipient.owner, None) - len(held.blobs)
     for listing in held.listings:  # for the tasks that the giver made or used meanwhile
         tasks += await _move_tasks(deployment, owner, recipient, listing, None)
     return _given(recipient, records, tasks, clashes)
@@ -155,7 +155,7 @@ async def forget(deployment: Deployment, caller: Identity, agent_ids: Sequence[s
     webhooks = 0
     for key in held.blobs:
         webhooks += await store.get_blob(key) is not None
-        await store.delete_blob(key)
+        await registrations.delete(store, key)
     tasks = sum([await store.move_tasks(owner, b"", listing, None) for listing in held.listings])
     # Only this caller can reach the ids that were derived for it, and it may use their names again.
     derived = [ids.derive(owner, it.note[ids.LENGTH :]) for it in held.names]

@@ -138,3 +138,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A hook of {{ $labels.agent }} fails or overruns, which refuses the call. The log has the cause.
+
+      - alert: A2AGatewayPushBacklog
+        expr: max by (namespace) (a2a_gateway_push_oldest_waiting_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook has accepted nothing for an hour. The log's PushDelivery lines name its caller and the cause.
+
+      - alert: A2AGatewayPushGivenUp
+        expr: sum by (namespace, reason) (increase(a2a_gateway_push_dropped_total{reason=~"expired|task_lost"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook may never hear of its task's outcome ({{ $labels.reason }}). The log names its caller.
