@@ -40,7 +40,7 @@ const table = new Table("agents", {
     skills: it.skills.map((skill) => skill.name || skill.id).join("; "),
   }),
   columns: [
-    { title: "Agent", style: ".name.agent", sort: (it) => it.id, cell: about },
+    { title: "Agent", style: ".name.agent", sort: (it) => it.id, cell: about, text: aboutText },
     { title: "Health", style: ".wide.health", sort: (it) => ORDER.indexOf(it.health), cell: health },
     { title: "Speaks", style: ".half", cell: speaks },
     { title: "Calls, 10 min", style: ".half", sort: (it) => it.calls, cell: (it) => [h("div.split", trend(it.trend), number(it.calls))] },
@@ -92,6 +92,10 @@ function about({ id, name, description, skills }) {
     brief && h("small", foreign(brief)),
     more && h("details", h("summary", more), long && h("small", foreign(text)), skills.length && h("ul.skills", ...skills.map(skill))),
   ];
+}
+
+function aboutText({ id, name, description, skills }) {
+  return [id, name, description, ...skills.flatMap((it) => [it.name || it.id, it.description, ...it.tags])];
 }
 
 function skill({ id, name, description, tags }) {

@@ -34,6 +34,7 @@ export class Table {
   /**
    * A column has a `title`, a `cell(row)` that gives its children, and may have a `style`, a `note` and a `sort(row)`.
    * Numbers sort downward at first. `record(row)` is what is exported. The filter looks only at the cells' text.
+   * A column whose cells are slow to build gives that text as a list of strings, with `text(row)`.
    * `choose(rows, choice)` applies the card's radio buttons, which a filter overrides if `searchesAll` is set.
    * `unmatched()` adds to the note that nothing matches. Rows that sort alike stay in the order given.
    */
@@ -81,7 +82,7 @@ export class Table {
   }
 
   #matches(row, words) {
-    if (!this.#texts.has(row)) this.#texts.set(row, textOf(this.#options.columns.flatMap((it) => it.cell(row))).toLowerCase());
+    if (!this.#texts.has(row)) this.#texts.set(row, textOf(this.#options.columns.flatMap((it) => (it.text ?? it.cell)(row))).toLowerCase());
     return words.every((word) => this.#texts.get(row).includes(word));
   }
 
