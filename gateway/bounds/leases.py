@@ -148,7 +148,7 @@ class Lease(Struct, eq=False):
 
     def caller_left(self) -> None:
         """Listeners report a caller's leaving here, and never by cancelling the call's task."""
-        self.left = True
+        self.left, self.report.left = True, self.report.left or monotonic()
         if not (self.holding and self.report.sent):
             self.abort(CALLER_LEFT)
 

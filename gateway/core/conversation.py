@@ -80,7 +80,7 @@ class Conversation:
                 self.link.discard_connection()
                 raise
         self.ids = named
-        if self._sending:
+        if self._sending or self.request.report.joined:
             self._content = note_progress(self.request.report, event, self._content)
         if named != self._noted:
             await self._note_ids()

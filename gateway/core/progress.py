@@ -23,6 +23,8 @@ def note_progress(report: CallReport, event: Event, before: Content | None) -> C
         report.progressed = monotonic()
         return None
     if kind != "message" and body["status"]["state"] not in model.RUNNING:
+        if report.left:  # the state is otherwise noted when it is shown to the caller
+            report.state = body["status"]["state"]
         return None
     now, content = monotonic(), None
     if kind == "task":

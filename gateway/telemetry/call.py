@@ -47,6 +47,7 @@ class CallReport(Struct):
     waiting_since: float = 0  # when the wait for the agent's answer began; zero once it has come
     acknowledged: float = 0  # when the task was first seen running; zero if it never was
     progressed: float = 0  # when the running task last brought new content; zero if it never did
+    left: float = 0  # when the caller left; a send that holds stays open after that
     sent: bool = False  # the upstream may have acted on the call
     error: GatewayError | None = None
     first_event: float = 0  # seconds from `started`; zero if the call was not a stream

@@ -18,13 +18,15 @@ async def test_they_count_in_their_own_dialect_and_for_or_against_their_agent(ht
     with Agent("1.0") as agent:
         config = {"auth": keys("current", "older"), "agents": {"a": agent.pinned() | {"scopes": []}}}
         with Door(tmp_path, config) as door:
-            agent.answer = lambda _: {"task": task()}
+            agent.answer = lambda _: {"task": task(task_id="first")}
             await asyncio.to_thread(door.call, "SendMessage", send(), x_api_key="0")
+            agent.answer = lambda _: {"task": task()}
             await asyncio.to_thread(door.call, "SendMessage", send(version="0.3"), version="0.3", x_api_key="1")
             await asyncio.to_thread(door.refusal, "SendMessage", send(version="0.3"), version="0.3")
 
-            agent.answer = lambda call: call.ended.wait(60) and {"task": task()}
-            abandoned = door.open("SendMessage", send(), x_api_key="0")
+            # It is a read, because a send would stay open after its caller has left.
+            agent.answer = lambda call: call.ended.wait(60) and task()
+            abandoned = door.open("GetTask", {"id": "first"}, x_api_key="0")
             await until(lambda: len(agent.calls) == 3)
             abandoned.cancel()
 

@@ -4,11 +4,13 @@ As in the log, an error's `message` is never kept: it may quote a token or a mes
 """
 
 import asyncio
+import time
 from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from msgspec import Struct, to_builtins
 
-from gateway.admin.console.health import Trouble
+from gateway.admin.console.health import Trouble, trouble_of_open
 from gateway.protocol import jsontext
 from gateway.telemetry.call import MAX_VALUE, CallReport
 
@@ -40,15 +42,23 @@ class Failures:
         self._by_reason: dict[str, deque[Failure]] = defaultdict(lambda: deque(maxlen=PER_REASON))
 
     def add(self, call: CallReport, trouble: Trouble, seconds: float, now: float) -> None:
-        failure = Failure(now, round(seconds, 3), call.request_id[:MAX_VALUE], *trouble, call.status)
-        failure.agent, failure.method, failure.replica = call.agent, call.method, call.replica
-        failure.client, failure.caller = call.client[:MAX_VALUE], call.caller[:MAX_VALUE]
-        failure.agent_id, failure.dialect = call.agent_id[:MAX_VALUE], call.dialect if call.binding else ""
-        if error := call.error:
-            failure.code, failure.fault, failure.remedy = error.code, error.fault, error.remedy
-        self._by_reason[trouble.reason].append(failure)
+        self._by_reason[trouble.reason].append(_failure(call, trouble, seconds, now))
 
-    async def document(self) -> bytes:
+    async def document(self, open_calls: Iterable[CallReport]) -> bytes:
+        """It also lists the sends whose callers have left, while the gateway still waits for their answers."""
         kept = [failure for failures in self._by_reason.values() for failure in failures]
+        abandoned = deque(((call, it) for call in open_calls if (it := trouble_of_open(call))), PER_REASON)
+        epoch = time.time() - time.monotonic()
+        kept += [_failure(call, it, call.left - call.started, round(epoch + call.left, 1)) for call, it in abandoned]
         facts = {"per_reason": PER_REASON, "failures": kept}
         return await asyncio.to_thread(lambda: jsontext.write(to_builtins(facts)))
+
+
+def _failure(call: CallReport, trouble: Trouble, seconds: float, when: float) -> Failure:
+    failure = Failure(when, round(seconds, 3), call.request_id[:MAX_VALUE], *trouble, call.status)
+    failure.agent, failure.method, failure.replica = call.agent, call.method, call.replica
+    failure.client, failure.caller = call.client[:MAX_VALUE], call.caller[:MAX_VALUE]
+    failure.agent_id, failure.dialect = call.agent_id[:MAX_VALUE], call.dialect if call.binding else ""
+    if error := call.error:
+        failure.code, failure.fault, failure.remedy = error.code, error.fault, error.remedy
+    return failure

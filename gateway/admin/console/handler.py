@@ -124,7 +124,7 @@ class Console:
         if path == "/api/overview":
             return await overview.document(core, self._recent, self._unapplied, open_calls(), self._started)
         if path == "/api/failures":
-            return await self._recent.failures.document()
+            return await self._recent.failures.document(open_calls())
         if path == "/api/cards":
             return await cards.document(core)
         try:

@@ -55,13 +55,24 @@ def trouble_of(call: CallReport, seconds: float) -> Trouble | None:
         waited = call.started + seconds - call.waiting_since
         # The caller of a task that is going well may happen to leave during one of the gateway's polls.
         if waited > HANG_SECONDS or not (call.events or call.polls):
-            return Trouble("failed", "ABANDONED", f"the caller left after {waited:.1f} s without an answer")
+            return _abandoned(waited)
     if _awaits_task(call):
         quiet = call.started + seconds - (call.progressed or call.acknowledged)
         if quiet > (HANG_SECONDS if call.progressed else PROMPT_SECONDS):
             end = "its caller left" if call.outcome == "disconnected" else "the gateway stopped waiting"
             return Trouble("failed", "NO_PROGRESS", f"the task made no progress in the {quiet:.1f} s before {end}")
     return _TASK_FAILED if call.state == model.FAILED and call.method in SENDS else None
+
+
+def trouble_of_open(call: CallReport) -> Trouble | None:
+    """A send that outlives its caller may stay open for minutes, so it counts as failed until the agent answers."""
+    if call.left and call.waiting_since and not call.acknowledged:
+        return _abandoned(max(0, call.left - call.waiting_since), ", and the gateway still waits for one")
+    return None
+
+
+def _abandoned(waited: float, more: str = "") -> Trouble:
+    return Trouble("failed", "ABANDONED", f"the caller left after {waited:.1f} s without an answer{more}")
 
 
 def _left_running(call: CallReport) -> bool:
@@ -110,6 +121,8 @@ class Health:
             history = self._agents[call.agent] = _History()
         ended, sending = call.started + seconds, call.method in SENDS
         settles = self._track(call)
+        if call.joined and not (call.acknowledged or settles):  # a repeat that only got what its first try had got
+            return
         if failed or (settles and call.state == model.FAILED):
             history.latest.append((ended, trouble if failed else _TASK_FAILED))
             if sending or settles:
@@ -128,7 +141,7 @@ class Health:
             self._running[hash((call.agent, call.task_id))] = None
             if len(self._running) > _MAX_RUNNING_TASKS:
                 self._running.popitem(last=False)
-        elif call.method in _READS and call.state in _OUTCOMES:
+        elif (call.joined or call.method in _READS) and call.state in _OUTCOMES:
             return self._running.pop(hash((call.agent, call.task_id)), False) is None
         return False
 
@@ -160,7 +173,9 @@ def _judge(history: _History, open_calls: list[CallReport], now: float) -> Verdi
     waits, undecided = [], history.undecided
     for call in open_calls:
         only_accepted = _awaits_task(call) and not call.progressed
-        if since := call.acknowledged if only_accepted else call.waiting_since:
+        if trouble := trouble_of_open(call):
+            judged.append((call.left, trouble))
+        elif since := call.acknowledged if only_accepted else call.waiting_since:
             overdue = since + max(HANG_SECONDS, _SLOWEST_TIMES * history.slowest.get(call.method, 0))
             if overdue < now:
                 waits.append((overdue, now - since))
