@@ -1,5 +1,7 @@
 """Between a conversation and its `Attempt`: what a first try has learnt, and what a repeat is given."""
 
+from collections.abc import Awaitable
+
 from gateway.core.conversation import Conversation
 from gateway.holding.answers import Answer
 from gateway.holding.attempt import Attempt
@@ -9,7 +11,7 @@ from gateway.protocol.dialects.shapes import Reading
 from gateway.protocol.model import Event
 
 
-async def note_answer(conversation: Conversation, attempt: Attempt, event: Event) -> None:
+def note_answer(conversation: Conversation, attempt: Attempt, event: Event) -> Awaitable[None]:
     """`event` is the released task, message or last status with which the send is answered."""
     link, kind = conversation.link, event[0]
     answer = Answer(
@@ -17,7 +19,7 @@ async def note_answer(conversation: Conversation, attempt: Attempt, event: Event
         None if kind == "statusUpdate" else event,
         dialect=link.pair.caller.version if link.pair.keeps_unknown_fields else "",
     )
-    await attempt.answer(answer, link.last_reply_bytes)
+    return attempt.answer(answer)
 
 
 async def note_events(conversation: Conversation, attempt: Attempt, events: list[Event]) -> None:

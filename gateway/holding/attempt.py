@@ -1,6 +1,7 @@
 """One call's part in a send: as its first try, or as a repeat. Every change in `table` is made here."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Awaitable, Callable
 
@@ -17,6 +18,10 @@ from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.store.contract import Store, StoreDown
 from gateway.store.retrying import retry_while_down
 
+logger = logging.getLogger(__name__)
+
+# A reply counts for a few times its text, or more if it has many small values. One past this is not kept.
+_MAX_REPLY_BYTES = 10 * answers.MAX_BYTES
 _DOWN = "the record of a send could not be reached"
 
 
@@ -24,9 +29,9 @@ class Attempt:
     """Making one queues its claim, which then shares the round trip that admits the call."""
 
     __slots__ = (
+        "_answer",
         "_answer_is_stored",
         "_claim",
-        "_found",
         "_heartbeat",
         "_is_first",
         "_is_kept",
@@ -39,7 +44,6 @@ class Attempt:
         "_room",
         "_seconds",
         "_store",
-        "_text",
         "delivered",
         "fingerprint",
         "is_answered",
@@ -56,11 +60,10 @@ class Attempt:
         self.task_id = ""
         self.is_answered = False  # `answer` was called
         self.delivered = False  # the caller has the whole answer, however the call ends
-        self._text = b""  # the encoded answer, if it is small enough to keep
+        self._answer: Answer | None = None  # unless it is too large to keep
         self._room: Reservation | None = None
         self._queued: Awaitable[bytes | None] | None = None  # a change that was made without waiting for it
         self._answer_is_stored = self._is_kept = self._is_removed = self._may_be_removed = False
-        self._found: bytes | None = None
         self._claim = self._begin_try(b"")
         lease.caller_deadline = math.inf  # a gRPC upstream would stop the work at the caller's deadline
         lease.on_end.append(self._end)
@@ -80,12 +83,11 @@ class Attempt:
 
     async def earlier_try(self) -> Record | None:
         """The record that was in the way of the claim. None means that this call is the first try."""
-        if self._found is None:
-            self._found = _reached(await self._claim)
-        if not self._found:
+        if (found := await self._claim) == b"":
             return None
+        record = Record.unpack(_reached(found))
         self._give_way()
-        return Record.unpack(self._found)
+        return record
 
     async def take_over(self, record: Record | None) -> tuple[bool, Record | None]:
         """Become the first try in place of `record`. Returns whether that worked, and the record that was found."""
@@ -134,20 +136,21 @@ class Attempt:
             self._heartbeat.close_try(self._record.try_id)
             self._lease.stop_holding()
 
-    async def answer(self, answer: Answer, reply_bytes: int = 0) -> None:
+    async def answer(self, answer: Answer) -> None:
         """Call this before the answer is written, so that the caller's next send finds the record settled.
 
-        Raises if the caller has left. `reply_bytes` is the memory that the agent's reply took.
+        Raises if the caller has left.
         """
         self.is_answered, self.task_id = True, answer.task_id
-        # A reply takes a few times its size. One that is plainly too large to keep is not even encoded.
-        if not self._answer_is_stored and reply_bytes <= 8 * answers.MAX_BYTES:
-            text = await self._lease.memory.work(answer.encode)
-            if len(text) <= UNCOUNTED_BYTES or await self._has_room_for(len(text)):
-                self._text = text
-        with contextlib.suppress(StoreDown):  # the caller still gets its answer, and `_end` tries again
-            await (self._keep() if self.fingerprint.content or self._lease.left else self._remove())
-        self._lease.stop_holding()
+        lease = self._lease
+        size = lease.memory.held - lease.memory.kept
+        if not self._answer_is_stored and (size <= UNCOUNTED_BYTES or await self._has_room_for(size)):
+            self._answer = answer
+        try:
+            await (self._keep() if self.fingerprint.content or lease.left else self._remove())
+        except StoreDown as error:  # the caller still gets its answer, and `_end` tries again
+            logger.debug("a send's record is not settled yet: %s", error)
+        lease.stop_holding()
 
     async def fail(self, error: GatewayError) -> None:
         """The agent's refusal of a send is an answer. Once there is a task, only the loss of that task is one."""
@@ -163,8 +166,8 @@ class Attempt:
             self.delivered = True
 
     async def _has_room_for(self, size: int) -> bool:
-        """The text may be needed after the call has given its own memory back, so it is counted apart."""
-        if size > answers.MAX_BYTES:
+        """The answer may be needed after the call has given its own memory back, so it is counted apart."""
+        if size > _MAX_REPLY_BYTES:
             return False
         lease = self._lease
         self._room = lease.leases.budget.reserve(lease.limits, lease.memory.shares)
@@ -212,9 +215,10 @@ class Attempt:
         try_id, queued, self._queued = self._record.try_id, self._queued, None
         was_removal, self._may_be_removed = self._may_be_removed or not queued, True
         found = _reached(await queued) if queued else await self._swap(try_id + RUNNING, b"")
-        if not (was_removal and found.startswith(try_id + RUNNING)):
-            if not found.startswith(try_id + RUNNING):
-                await self._store_answer()
+        nobody_waits = found.startswith(try_id + RUNNING)
+        if not nobody_waits:
+            await self._store_answer()
+        if not (nobody_waits and was_removal):
             await self._swap(try_id, b"")
         self._is_removed = True
 
@@ -226,7 +230,9 @@ class Attempt:
 
     async def _store_answer(self) -> None:
         if not self._answer_is_stored:
-            try_id, text = self._record.try_id, self._text or Answer(self.task_id).encode()
+            try_id, text = self._record.try_id, self._answer and self._answer.encode()
+            if not text or len(text) > answers.MAX_BYTES:
+                text = Answer(self.task_id).encode()
             sealed = answers.seal(self.fingerprint.secret, try_id, text)
             await self._store.keep_answer(self._owner, try_id, sealed, KEEP_SECONDS)
             self._answer_is_stored = True

@@ -1,6 +1,6 @@
 """Which sends are the same. The digests are stored, so their inputs are part of format 3."""
 
-from hashlib import blake2b
+from hashlib import sha256
 
 import msgspec
 
@@ -29,8 +29,9 @@ def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerpr
     get = message.get
     content = (
         agent_id,
-        key.encode(errors="surrogatepass"),
-        "" if key else message["messageId"],
+        owner,
+        key.encode(errors="surrogatepass") if key else message["messageId"],
+        bool(key),
         message["role"],
         message["parts"],
         get("taskId") or None,
@@ -40,11 +41,12 @@ def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerpr
         get("metadata") or None,
         params.get("metadata") or None,
     )
-    digest = blake2b(_encode(content), salt=owner).digest()
+    digest = sha256(_encode(content)).digest()
+    stored, secret = digest[:16], digest[16:]
     if not key:
-        return Fingerprint(digest[:16], digest[32:])
-    name = blake2b(_encode(content[:2]), salt=owner).digest()[:16]
-    return Fingerprint(name, digest[32:], digest[16:32].hex(), storable_id(owner, message["messageId"]))
+        return Fingerprint(stored, secret)
+    name = sha256(_encode(content[:4])).digest()[:16]
+    return Fingerprint(name, secret, stored.hex(), storable_id(owner, message["messageId"]))
 
 
 def storable_id(owner: bytes, message_id: str) -> str:
