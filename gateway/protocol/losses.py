@@ -26,19 +26,22 @@ class Loss(StrEnum):
 
 # When each happens, and what is lost.
 EXPLANATIONS = {
-    Loss.UNKNOWN_FIELD: ("Across dialects", "A field that neither version defines. The same dialect keeps it"),
+    Loss.UNKNOWN_FIELD: ("Across dialects", "A field that neither version defines. It is kept within one dialect"),
     Loss.ENVELOPE_FIELD: ("Always", "An unknown field in an envelope, an error, or a wrapper around a result"),
     Loss.UNREADABLE_FIELD: ("From an agent", "A field of the wrong type, or a part without content. The rest is kept"),
     Loss.OVERRULED_FIELD: ("Always", "A field that another one overrules, such as `task_id` beside `taskId`"),
-    Loss.UNKNOWN_STATE: ("From an agent", "A state that neither version defines; it becomes the unknown state"),
-    Loss.TIMESTAMP: ("Toward 1.0 and 0.3 REST", "A timestamp that is not ISO 8601. Others become UTC"),
-    Loss.NUMBER: ("From an agent, over gRPC", "A number that a double or JSON cannot hold; it becomes a string"),
-    Loss.TENANT: ("Always", "`tenant`. An agent gets the one that its card declares"),
+    Loss.UNKNOWN_STATE: ("From an agent", "A task state that neither version defines. The state becomes unknown"),
+    Loss.TIMESTAMP: ("Toward 1.0 and 0.3 REST", "A timestamp that is not ISO 8601. Valid ones become UTC"),
+    Loss.NUMBER: ("From an agent, over gRPC", "A number that a double or JSON cannot hold. It becomes a string"),
+    Loss.TENANT: ("Always", "The caller's `tenant`. An agent gets the tenant that its card declares"),
     Loss.PAGING: ("Toward 0.3 JSON-RPC", "The page size and tokens of a list of push configurations"),
-    Loss.PARAMS_METADATA: ("Toward 1.0 and 0.3 REST", "`params.metadata`, except on a send, or a cancel toward 1.0"),
+    Loss.PARAMS_METADATA: (
+        "Toward 1.0 and 0.3 REST",
+        "`params.metadata`, unless the call is a send, or a cancel toward 1.0",
+    ),
     Loss.PUSH_SCHEMES: ("Toward 1.0", "A webhook's authentication schemes after the first"),
     Loss.REFERENCE_TASK_IDS: ("Toward 0.3 REST", "A message's `referenceTaskIds`"),
-    Loss.LATER_HISTORY: ("Toward 0.3", "The `history` of a second Task in a stream, which is sent as updates"),
+    Loss.LATER_HISTORY: ("Toward 0.3", "The `history` of a stream's second Task, since that Task becomes updates"),
 }
 
 Path = tuple[str | int, ...]
