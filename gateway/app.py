@@ -16,6 +16,7 @@ from gateway.admin.reports import Reports
 from gateway.admin.usage import UsageCounter
 from gateway.agents.catalog import SWEEP_PAUSE_SECONDS
 from gateway.agents.directory import Agents
+from gateway.agents.endings import Endings
 from gateway.agents.hooks import HookError
 from gateway.agents.limits import Slots
 from gateway.auth.authenticator import Authenticator
@@ -105,7 +106,8 @@ class Gateway:
         self._tracer = _build_tracer(config.tracing.otlp_endpoint) if config.tracing.otlp_endpoint else None
         self.metrics = Metrics()
         self.unapplied = Unapplied()
-        self._reports = Reports(self.metrics, self._logs, self._usage, self._tracer)
+        self._endings = Endings(self._leases, self.metrics, lambda: self.config.limits)
+        self._reports = Reports(self.metrics, self._logs, self._usage, self._tracer, self._endings)
         self._stateless = stateless
         self._outboxes, self._push_leases = StoredOutboxes(self._store), Leases(self._leases.budget)
         self._leaseholder = Leaseholder(
@@ -273,6 +275,8 @@ class Gateway:
         for lease in list(leases.open):
             lease.abort(SHUTTING_DOWN)
         await self._until_idle(_FAREWELL_SECONDS)
+        self._reports.flush()
+        await self._endings.finish()
 
     async def _until_idle(self, seconds: float) -> None:
         """Wait until no call is open.

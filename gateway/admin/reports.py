@@ -1,4 +1,4 @@
-"""Reporting each finished call once to the metrics, the log, the usage counts and the tracer.
+"""Reporting each finished call once to the metrics, the log, the usage counts, the tracer and the hooks.
 
 Calls that end in one turn of the event loop are reported together in the next turn. That lets their replies leave
 first, and a batch costs less.
@@ -9,6 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from gateway.admin.usage import UsageCounter
+from gateway.agents.endings import Endings
 from gateway.telemetry.call import CallReport
 from gateway.telemetry.logs import Logs
 from gateway.telemetry.metrics import Metrics
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
 
 
 class Reports:
-    def __init__(self, metrics: Metrics, logs: Logs, usage: UsageCounter, tracer: "Tracer | None") -> None:
+    def __init__(
+        self, metrics: Metrics, logs: Logs, usage: UsageCounter, tracer: "Tracer | None", endings: Endings
+    ) -> None:
         self._metrics, self._logs, self._usage, self._tracer = metrics, logs, usage, tracer
+        self._endings = endings
         self._ended: list[tuple[CallReport, float]] = []
 
     def add(self, call: CallReport) -> None:
@@ -30,6 +34,8 @@ class Reports:
     def flush(self) -> None:
         ended, self._ended = self._ended, []
         for call, seconds in ended:
+            if call.hooked:
+                self._endings.add(call, seconds)
             self._metrics.call(call, seconds)
             self._logs.call(call, seconds)
             self._usage.count(call, seconds)

@@ -24,11 +24,10 @@ from gateway.upstream.discovery import Discovery
 from gateway.upstream.link import Destination
 from gateway.upstream.upstream import Upstream
 
-# The caller's headers that go upstream by default. The gateway writes `traceparent` and the extensions itself.
+# The caller's headers that go upstream by default. The gateway writes `traceparent`, `baggage` and the extensions.
 _FORWARDED = frozenset(
     {
         "accept-language",
-        "baggage",
         "tracestate",
         "b3",
         *(f"x-b3-{part}" for part in ("traceid", "spanid", "parentspanid", "sampled", "flags")),

@@ -74,4 +74,7 @@ class Hook(Section):
         repr=False,  # They may hold secrets.
         description="Its keyword arguments. Unquoted numbers and booleans arrive as such; a `${NAME}` arrives as text.",
     )
-    timeout: Seconds = Field(default=5, description="Seconds for each of its calls, after which the call is refused.")
+    timeout: Seconds = Field(
+        default=5,
+        description="Seconds for each run of one of its methods. Past that, `on_call` and `on_result` refuse the call.",
+    )

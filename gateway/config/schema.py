@@ -79,6 +79,9 @@ class Limits(Section):
     header_bytes: Size = Field(default=32768, description="One header line.")
     nesting: int = Field(default=200, ge=16, le=500, description="Levels of JSON.")
     open_calls: Count = Field(default=20_000, description="Calls and streams open at one time.")
+    hops: int = Field(
+        default=16, ge=1, le=10_000, description="Calls in one chain of agents that call each other through gateways."
+    )
     idle_seconds: Seconds = Field(
         default=75, description="Seconds that a caller's connection may idle, or take to send its headers."
     )

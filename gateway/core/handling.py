@@ -15,6 +15,7 @@ from gateway.core.decoding import BY_TASK_ID, decode, decode_for, open_envelope
 from gateway.core.extensions import call_extension
 from gateway.core.failures import explain, no_such_agent
 from gateway.core.hooking import Hooked
+from gateway.core.hops import count_hop
 from gateway.core.linking import discover, open_link, reply_deadline
 from gateway.core.operations import perform
 from gateway.core.requests import Access, Decoded, Grant, Reply, Request
@@ -45,6 +46,7 @@ class Core(Services):
 
             request.envelope.extension_methods = agent.config.extension_methods
             operation, written = await open_envelope(request)
+            count_hop(request)
             if type(written) is ExtensionCall:
                 return await call_extension(self, request, access, written)
             agent.policy.authorise_method(principal, operation)

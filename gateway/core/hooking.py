@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gateway import hooks
-from gateway.agents.hooks import Hooks, run_hooks
+from gateway.agents.hooks import HookedCall, Hooks, run_hooks
 from gateway.bounds.memory import LARGE_BYTES
 from gateway.core.requests import Access, Request
 from gateway.protocol import jsontext
@@ -26,11 +25,15 @@ _decode = msgspec.json.Decoder(float_hook=_number).decode
 class Hooked:
     def __init__(self, steps: Hooks, request: Request, access: Access) -> None:
         self._steps, self._report, self._memory = steps, request.report, request.lease.memory
+        known = self._report.hooked
+        self._hooked = known if isinstance(known, HookedCall) else HookedCall(steps, access.agent_id)
+        self._call = call = self._hooked.call(self._report)
         who = access.principal
-        self._call = hooks.Call(access.agent_id, request.report.method, who.caller, who.client, who.claims, {})
+        call.caller, call.client, call.claims = who.caller, who.client, who.claims
 
     async def on_call(self, params: Json) -> Json:
         self._call.params = await self._own_copy(params, wait_for_room=False)
+        self._hooked.size = self._memory.held
         await run_hooks(self._steps.on_call, self._report, self._call)
         # The gateway goes on to write its own ids and secrets into what it sends, and `on_result` must not see those.
         changed: Json = await self._own_copy(self._call.params, wait_for_room=False) if self._steps.on_call else params

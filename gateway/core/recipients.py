@@ -60,7 +60,8 @@ class Recipient(Struct):
         details, report = registration.details, request.report
         if not (agent := core.agents.find_renamed(details.agent_id)):
             raise no_webhook()
-        report.agent, report.dialect, report.task_id = agent.name, details.dialect, details.task_id
+        agent.take_call(report, details.agent_id)
+        report.dialect, report.task_id = details.dialect, details.task_id
         access = Access(_confirm(core, agent, details), agent, details.agent_id)
         report.caller, report.client = details.caller, details.client
         request.envelope.dialect = DIALECTS[details.dialect]

@@ -27,8 +27,10 @@ Fault = Literal[
     "denied",
     "quota",
     "sunset",
+    "loop",
     "hook_refused",
     "hook_failed",
+    "on_end_missed",
     # The gateway's own bounds.
     "overloaded",
     "no_descriptors",
@@ -66,6 +68,7 @@ class Problem(Enum):
     RATE_LIMITED = -31429, 429, "caller"
     QUOTA_EXCEEDED = -31429, 429, "caller", "quota"
     UPSTREAM_RATE_LIMITED = -31429, 429, "upstream"
+    LOOP_DETECTED = -31508, 508, "caller"
 
     WEBHOOK_FAILED = -32603, 502, "caller"
     UPSTREAM_FAILED = -32603, 502, "upstream"

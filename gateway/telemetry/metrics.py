@@ -146,6 +146,9 @@ class Metrics:
         for field in call.lost or ():
             self._lost(agent, field).inc()
 
+    def missed_on_end(self, agent: str) -> None:
+        self._faults(agent, "on_end_missed").inc()
+
     def reloaded(self, ok: bool) -> None:
         self._reloads("ok" if ok else "failed").inc()
         self._reload_ok.set(ok)

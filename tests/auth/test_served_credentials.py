@@ -151,7 +151,7 @@ async def test_only_allowed_headers_pass_and_identity_cannot_be_forged(serve, ht
     received = [(name.lower(), value) for name, value in upstream.calls[0].headers.items()]
     assert "forged" not in str(received)
     own = {"x-gateway-caller": "zo%C3%AB%0D%0AX-Admin:%201", "x-gateway-client": "portal", "x-region": "ours"}
-    expected = passed | own | {"authorization": "Bearer ours", "a2a-extensions": "urn:ext"}
+    expected = passed | own | {"authorization": "Bearer ours", "a2a-extensions": "urn:ext", "baggage": "a2a-hops=1"}
     assert sorted(pair for pair in received if pair[0] not in transport) == sorted(expected.items())
 
     await ask(http, gateway.url, send(), user(azp=None) | {"X-Gateway-Client": "forged"})

@@ -76,6 +76,10 @@ tests:
       - {series: 'a2a_gateway_faults_created{agent="a", fault="sunset"}', values: _x20 1190+0x30}
       - {series: 'a2a_gateway_faults_total{agent="a", fault="hook_failed"}', values: _x20 1+0x30}
       - {series: 'a2a_gateway_faults_created{agent="a", fault="hook_failed"}', values: _x20 1190+0x30}
+      - {series: 'a2a_gateway_faults_total{agent="a", fault="loop"}', values: _x20 1+0x30}
+      - {series: 'a2a_gateway_faults_created{agent="a", fault="loop"}', values: _x20 1190+0x30}
+      - {series: 'a2a_gateway_faults_total{agent="a", fault="on_end_missed"}', values: _x20 1+0x30}
+      - {series: 'a2a_gateway_faults_created{agent="a", fault="on_end_missed"}', values: _x20 1190+0x30}
       - {series: 'a2a_gateway_faults_total{agent="a", fault="overloaded"}', values: _x20 1+0x30}
       - {series: 'a2a_gateway_faults_created{agent="a", fault="overloaded"}', values: _x20 1190+0x30}
     promql_expr_test:
@@ -86,6 +90,8 @@ tests:
           - {labels: '{alertname="A2AGatewayDeniedCaller"}', value: 1}
           - {labels: '{alertname="A2AGatewaySunsetRefusing", agent="a"}', value: 1}
           - {labels: '{alertname="A2AGatewayHookFailing", agent="a"}', value: 1}
+          - {labels: '{alertname="A2AGatewayAgentLoop", agent="a"}', value: 1}
+          - {labels: '{alertname="A2AGatewayHookMissingCalls", agent="a"}', value: 1}
           - {labels: '{alertname="A2AGatewayShedding"}', value: 1}
       - {expr: 'ALERTS{alertname!="A2AGatewayDown"}', eval_time: 40m, exp_samples: []}
 

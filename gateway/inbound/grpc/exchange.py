@@ -2,13 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from time import monotonic
 from typing import TypeAlias
 
 import grpc
 from msgspec.structs import replace
 
+from gateway.agents.directory import Agents
 from gateway.bounds.fairness import Claim
 from gateway.bounds.leases import STALLED_READER, Lease
 from gateway.bounds.memory import SMALL_BYTES
@@ -19,6 +20,7 @@ from gateway.protocol.bindings.binding import Envelope
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import GatewayError, Problem, plain_refusal
 from gateway.protocol.operations import SENDS
+from gateway.telemetry.call import CallReport
 from gateway.transcoding import details, weighing
 from gateway.transcoding.methods import Signature
 from gateway.transcoding.writing import from_json
@@ -46,6 +48,15 @@ def _form_of_files(request: Request, site: Site) -> str:
     if form not in ("base64", "bytes"):
         raise plain_refusal(Problem.INVALID_REQUEST, f"The metadata `{FILES_KEY}` must be `base64` or `bytes`.")
     return form
+
+
+def choose_agent(agents: Agents, report: CallReport, metadata: Mapping[str, str], tenant: str) -> str | None:
+    """The id that the call names. The call is reported as that agent's, in place of any earlier choice."""
+    agent_id = tenant or metadata.get(AGENT_KEY, "").strip() or agents.default_id
+    report.agent, report.hooked = "", None
+    if agent_id and (agent := agents.find(agent_id)):
+        agent.take_call(report, agent_id)
+    return agent_id
 
 
 class Exchange:
@@ -87,12 +98,10 @@ class Exchange:
         self._caller = principal.owner if principal.caller else report.address
         tenant = await self._receive()
         core = self._site().core  # a reload may have withdrawn the caller's access meanwhile
-        agent_id = tenant or request.headers.get(AGENT_KEY, "").strip() or core.agents.default_id
+        agent_id = choose_agent(core.agents, report, request.headers, tenant)
         if not agent_id:
             message = f"Name the agent, in the request's `tenant` or in the metadata `{AGENT_KEY}`."
             raise plain_refusal(Problem.NOT_FOUND, message)
-        if agent := core.agents.find(agent_id):
-            report.agent = agent.name
         return await core.handle(replace(request, agent_id=agent_id))
 
     async def _receive(self) -> str:

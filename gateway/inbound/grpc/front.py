@@ -12,7 +12,7 @@ import grpc
 from gateway.bounds.leases import STALLED_READER
 from gateway.core.requests import Request
 from gateway.inbound.calls import Calls, serve
-from gateway.inbound.grpc.exchange import Context, Exchange
+from gateway.inbound.grpc.exchange import Context, Exchange, choose_agent
 from gateway.inbound.grpc.peers import address_of, headers_of
 from gateway.inbound.http.site import Site
 from gateway.inbound.reports import begin_report
@@ -39,8 +39,10 @@ class Front(grpc.GenericRpcHandler):
 
     async def _handle(self, method: Method, signature: Signature, _: object, context: Context) -> bytes:
         site, headers = self.site(), headers_of(context)
-        report = begin_report(headers, "", method.dialect.version, address_of(context, site, headers))
+        report = begin_report(headers, method.dialect.version, address_of(context, site, headers))
         report.binding, report.method = NAME, method.operation
+        # A call may be refused before its message is read. Until then, it is for the agent that its metadata implies.
+        choose_agent(site.core.agents, report, headers, "")
         lease = self._calls.begin(site.limits, report)
         if (seconds := context.time_remaining()) is not None:
             lease.caller_deadline = monotonic() + seconds

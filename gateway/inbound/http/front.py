@@ -30,8 +30,9 @@ class Front:
         site, headers = self.site, http.headers
         route = site.router.route(http.method, http.rel_url.raw_path)
         envelope, bad_version = _negotiate(http, route)
-        agent = route.agent.name if route.agent else ""
-        report = begin_report(headers, agent, envelope.dialect.version, site.addresses.caller(http))
+        report = begin_report(headers, envelope.dialect.version, site.addresses.caller(http))
+        if route.agent:
+            route.agent.take_call(report, route.agent_id)
         if route.kind is CALL:
             report.binding, report.method = envelope.binding, envelope.operation or ""
         lease = self._calls.begin(site.limits, report)

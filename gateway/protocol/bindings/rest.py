@@ -87,6 +87,7 @@ _STATUS_NAMES = {
     502: "UNAVAILABLE",
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
+    508: "FAILED_PRECONDITION",
 }
 _CODES_BY_REASON = {problem.name: code for code, problem in PROTOCOL_PROBLEMS.items()}
 # For an error without a known reason. 1.0.0 gave three errors a status of their own.

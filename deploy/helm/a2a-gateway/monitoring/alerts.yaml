@@ -133,6 +133,18 @@ groups:
         annotations:
           summary: Callers of {{ $labels.agent }} send in a dialect past its sunset. The log names them.
 
+      - alert: A2AGatewayAgentLoop
+        expr: sum by (namespace, agent) (agent:a2a_gateway_faults:increase15m{fault="loop"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A chain of calls reached limits.hops at {{ $labels.agent }}, probably a loop. Search the log for its trace_id.
+
+      - alert: A2AGatewayHookMissingCalls
+        expr: sum by (namespace, agent) (agent:a2a_gateway_faults:increase15m{fault="on_end_missed"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An on_end hook of {{ $labels.agent }} misses calls, so its records have gaps. The log names each call.
+
       - alert: A2AGatewayHookFailing
         expr: sum by (namespace, agent) (agent:a2a_gateway_faults:increase15m{fault="hook_failed"}) > 0
         labels: {severity: critical}
