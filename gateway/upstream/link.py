@@ -26,7 +26,7 @@ from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import EXTENSION_STAND_IN, READS, SENDS, STREAMS, ExtensionCall, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.telemetry.call import CallReport
-from gateway.upstream import call_ids, marks, refusals, secrets
+from gateway.upstream import call_ids, marks, payments, refusals, secrets
 from gateway.upstream.errors import Broken, NotConnected, error_page
 from gateway.upstream.replicas import Replica
 
@@ -147,6 +147,11 @@ class Link:
         """Close the connection that carried the last reply, which is withheld: the next one on it may be wrong too."""
         if self._last_reply:
             self._last_reply.discard_connection()
+        self._withhold_headers()
+
+    def _withhold_headers(self) -> None:
+        for name in ("request-id", self.pair.caller.extensions_header, *self.to.upstream.returned_headers):
+            self.sender.reply_headers.pop(name, None)
 
     async def call(self, operation: Operation, params: Json) -> Any:
         """The model's result of a call that does not stream."""
@@ -224,7 +229,9 @@ class Link:
         upstream, credential, sender = self.to.upstream, self.to.credential, self.sender
         lease, report = sender.lease, sender.report
         report.waiting_since = monotonic()
-        headers = await self._headers()
+        # Any other request is the gateway's own, such as a poll. It spends no payment, and returns no headers.
+        asked_for = operation in SENDS or operation is sender.envelope.operation or isinstance(params, ExtensionCall)
+        headers = await self._headers(may_pay=asked_for)
         call_id = self._last_call_id = call_ids.next_id()
         request = await lease.memory.work(self._encode, operation, params, call_id)
         target = self.endpoint.target_for(request.path)
@@ -257,8 +264,8 @@ class Link:
                     replica.fail()
                     raise
             else:
-                self._note(replica, reply)
-                if reply.status in refusals.STATUSES:  # the agent turned it away
+                self._note(replica, reply, upstream.returned_headers if asked_for else ())
+                if refusals.turned_away(reply, headers):
                     self._note_delivery(operation, call_id, delivered=False)
                 self._last_reply, hidden = reply, self.secrets | signature if signature else self.secrets
                 if operation in SENDS:  # its task may quote the signature in a later reply
@@ -267,11 +274,13 @@ class Link:
                 return Exchange(operation, call_id if has_id else None, hidden, reply)
         raise self._unreachable(failure or NotConnected("no such replica", "no_address"))
 
-    async def _headers(self) -> CIMultiDict[str]:
+    async def _headers(self, *, may_pay: bool) -> CIMultiDict[str]:
         """Made for each request, since a token may have expired since the last."""
         sender, dialect = self.sender, self.endpoint.dialect
         credentials = await self._credentials()
         headers = CIMultiDict(sender.headers)
+        for payment in () if may_pay else payments.REQUEST_HEADERS:
+            headers.pop(payment, None)
         if sender.extensions:
             headers[dialect.extensions_header] = sender.extensions
         headers.update(self.to.upstream.headers)
@@ -336,7 +345,7 @@ class Link:
             self._delivered.discard(call_id)
         self.sender.report.sent = bool(self._delivered)
 
-    def _note(self, replica: Replica, reply: Reply) -> None:
+    def _note(self, replica: Replica, reply: Reply, returned: tuple[str, ...]) -> None:
         """Update the replica's health from a reply's status, and keep the headers that go back to the caller."""
         sender, headers = self.sender, reply.headers
         self.tag = replica.tag or self.tag
@@ -344,9 +353,11 @@ class Link:
             replica.fail()
         else:
             replica.condition.rests_until = 0
-        for name in _PASSED_BACK + self.to.upstream.returned_headers:
+        for name in _PASSED_BACK + returned:
             if name in headers and (value := ", ".join(headers.getall(name))).isascii() and value.isprintable():
                 shown = self._hide_tokens(value.encode()).decode()
+                if name.upper() in payments.REPLY_HEADERS:
+                    shown = payments.hide_in_header(shown, self._hide_tokens)
                 sender.reply_headers[self.pair.caller.extensions_header if name in EXTENSIONS_HEADERS else name] = shown
 
     async def read_whole(self, exchange: Exchange) -> Any:
@@ -371,8 +382,7 @@ class Link:
         """Undo what the status and headers of a reply to another request seemed to say."""
         exchange.reply.discard_connection()
         self._note_delivery(exchange.operation, exchange.call_id or "", delivered=True)
-        for name in ("request-id", self.pair.caller.extensions_header, *self.to.upstream.returned_headers):
-            self.sender.reply_headers.pop(name, None)
+        self._withhold_headers()
 
     async def decode_any(self, exchange: Exchange, body: jsontext.Buffer) -> Any:
         """`decode`, on a thread if the body is large. An answer confirms a dialect that was guessed."""

@@ -1,14 +1,14 @@
 """What an upstream's HTTP refusal means for the caller."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Protocol
 
 from gateway.protocol import jsontext
 from gateway.protocol.errors import GatewayError, Problem
-from gateway.upstream.payments import payment_required
+from gateway.upstream.payments import may_have_run, payment_required
 from gateway.upstream.secrets import hider
 
 STATUSES = frozenset({401, 402, 403, 413, 429})
@@ -22,6 +22,11 @@ class Answered(Protocol):
 
     @property
     def headers(self) -> Mapping[str, str]: ...
+
+
+def turned_away(reply: Answered, request_headers: Container[str]) -> bool:
+    """Whether the reply shows that the agent did not act on the request."""
+    return reply.status in STATUSES and not (reply.status == 402 and may_have_run(request_headers, reply.headers))
 
 
 def read_refusal(

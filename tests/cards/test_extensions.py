@@ -1,7 +1,9 @@
 """What goes beyond core A2A: payments, reply headers, and the methods that extensions add."""
 
 import asyncio
+import base64
 import json
+import uuid
 from types import SimpleNamespace
 
 import grpc
@@ -29,6 +31,7 @@ async def site(tmp_path_factory):
             "scoped": upstream.agent(extension_methods=methods, scopes=["admin"]),
             "limited": upstream.agent(extension_methods=methods, rate_limit={"per_minute": 1}),
             "rest": upstream.agent(extension_methods=methods, binding="rest"),
+            "keyed-url": upstream.agent(url=f"{upstream.url}?code={KEY}"),
             "metered": upstream.agent(quota={"per_day": 1}),
         }
         address = f"127.0.0.1:{free_port()}"
@@ -71,6 +74,73 @@ async def test_a_caller_gets_the_price_pays_and_gets_the_receipt(site, script, v
     paid = await site.call("alice", "plain", body, headers={"PAYMENT-SIGNATURE": "cGFpZA=="})
     assert (paid.status, paid.headers["PAYMENT-RESPONSE"], "PAYMENT-REQUIRED" in paid.headers) == (200, "b2s=", False)
     assert paid.result
+
+
+PAID, PAID_V1 = {"PAYMENT-SIGNATURE": "cGFpZA=="}, {"X-PAYMENT": "cGFpZA=="}
+PRICE, RECEIPT = {"PAYMENT-REQUIRED": "cHJpY2U="}, {"PAYMENT-RESPONSE": "bm8="}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("sent", "answered", "delivery"),
+    [
+        ({}, PRICE, "not_sent"),
+        ({}, {}, "not_sent"),
+        (PAID, PRICE, "not_sent"),
+        (PAID, RECEIPT, "unknown"),
+        (PAID, PRICE | RECEIPT, "unknown"),
+        (PAID, {}, "unknown"),
+        (PAID_V1, {}, "unknown"),
+        ({}, {"X-PAYMENT-RESPONSE": "bm8="}, "unknown"),
+    ],
+)
+async def test_a_402_that_may_follow_the_work_lets_no_keyed_retry_run(site, script, sent, answered, delivery, stream):
+    script(lambda _: web.json_response({}, status=402, headers=answered))
+    body, key = send("1.0", stream=stream), {"Idempotency-Key": uuid.uuid4().hex}
+    first = await site.call("alice", "plain", body, headers=sent | key)
+    assert summary(first) == (402, "PAYMENT_REQUIRED", delivery)
+    assert answered.items() <= first.headers.items()
+    script(paywall(site.upstream))
+    again = await site.call("alice", "plain", body, headers=PAID | key)
+    sends = [it for it in site.upstream.calls if it.json["method"] == body["method"]]
+    assert (again.status, len(sends)) == ((200, 2) if delivery == "not_sent" else (409, 1))
+
+
+async def test_the_gateways_own_reads_spend_no_payment_and_return_no_headers(site, script):
+    task_id = uuid.uuid4().hex
+
+    def answer(call):
+        if call.json["method"] == "GetTask":
+            return web.json_response(call.result(site.upstream.task(task_id, task_id)), headers={"X-Cost": "0"})
+        running = site.upstream.task(task_id, task_id, "working")
+        return web.json_response(call.result({"task": running}), headers={"X-Cost": "3"})
+
+    script(answer)
+    sent = await site.call("alice", "a", send("1.0"), headers=PAID)
+    assert (sent.result["task"]["status"]["state"], sent.headers["X-Cost"]) == ("TASK_STATE_COMPLETED", "3")
+    read = await site.call("alice", "a", rpc("GetTask", {"id": task_id}), headers=PAID)
+    assert read.headers["X-Cost"] == "0"
+    assert ["PAYMENT-SIGNATURE" in it.headers for it in site.upstream.calls] == [True, False, True]
+
+
+async def test_a_price_does_not_quote_the_key_in_the_agents_url(site, script):
+    def answer(call):
+        price = json.dumps({"x402Version": 2, "resource": {"url": str(call.request.url)}})
+        return web.json_response(
+            {}, status=402, headers={"PAYMENT-REQUIRED": base64.b64encode(price.encode()).decode()}
+        )
+
+    script(answer)
+    price = (await site.call("alice", "keyed-url", send())).headers["PAYMENT-REQUIRED"]
+    url = f"{site.upstream.url}?code=[hidden]"
+    assert json.loads(base64.b64decode(price, validate=True)) == {"x402Version": 2, "resource": {"url": url}}
+
+
+async def test_the_headers_of_a_reply_with_another_callers_task_do_not_return(site, script):
+    task = site.upstream.task(uuid.uuid4().hex, uuid.uuid4().hex)
+    script(lambda call: web.json_response(call.result({"task": task}), headers={"X-Cost": "3"}))
+    mine, other = [await site.call(caller, "a", send("1.0")) for caller in ("bob", "alice")]
+    assert (mine.headers["X-Cost"], other.status, "X-Cost" in other.headers) == ("3", 502, False)
 
 
 async def test_rest_and_grpc_callers_get_the_price(site, script):
