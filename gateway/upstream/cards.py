@@ -38,8 +38,11 @@ class Cards:
 
     def summary(self, agent_id: str, owner: bytes = b"", token: str = "") -> Summary | None:
         """The summary of a card that is held, and that this caller would get by asking for it. It fetches nothing."""
-        guarded = self._discovery.guarded(agent_id)
-        return self._discovery.summary(agent_id, self.viewer(owner, token) if guarded else None)
+        # A search asks this of every agent, so the usual case, a card that anyone may read, takes one look-up.
+        public = self._discovery.summary(agent_id, None)
+        if public or not self._discovery.guarded(agent_id):
+            return public
+        return self._discovery.summary(agent_id, self.viewer(owner, token))
 
     def needs_reading(self, agent_id: str) -> bool:
         """Whether the card that all callers share is missing or old."""
