@@ -86,10 +86,13 @@ def reference(schema: Schema) -> str:
     return "\n".join(
         [
             "# Configuration reference\n",
-            "Written by `make generate`, like [config.schema.json](config.schema.json), which editors can check a file "
-            "against.\n[Configuration](configuration.md) has the rules that hold for all keys.\n",
+            "This page lists every key. [Configuration](configuration.md) explains the rules that apply to all of them."
+            "\nAn upstream is the server that runs an agent. In a key, `[]` stands for an item of"
+            " a list, and `ID` for a name that you choose.\n",
+            "`make generate` writes this page and [config.schema.json](config.schema.json), with which an editor can"
+            " check your files.\n",
             f"## The gateway\n\n{table(head, [*rows_of(schema, schema)])}",
-            f"## An agent\n\nUnder `agents.ID`, or under `defaults`.\n\n{table(head, [*rows_of(agent, schema)])}",
+            f"## An agent\n\nSet these under `agents.ID` or `defaults`.\n\n{table(head, [*rows_of(agent, schema)])}",
             f"## An agent's credentials\n\n{table(['`type`', 'Does'], types)}",
             table([*head, "Types"], [[*row, ", ".join(names)] for row, names in sorted(keys.items(), key=order)]),
         ]

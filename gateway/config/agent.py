@@ -128,7 +128,9 @@ class Card(Section):
         default=None, description="Serve the card without a token. Default: only if the upstream serves it without one."
     )
     scheme_name: Text = Field(
-        default="bearer", description="The bearer scheme's name, by which the 0.3 SDK finds its token."
+        default="bearer",
+        description="The name of the bearer scheme in the card. Clients on the 0.3 SDK look up their token by this"
+        " name.",
     )
     verify: Verify | None = Field(
         default=None, description="Use the upstream's card only if one of these keys signed it."
@@ -139,55 +141,84 @@ class Isolation(Section):
     enabled: bool = Field(default=True, description="`isolation: false` is short for `enabled: false`.")
     keep_days: int = Field(default=30, ge=1, le=3650, description="Days that a record lasts after its last use.")
     adopt: bool = Field(
-        default=False, description="For a roll-out: an unrecorded task goes to the first caller that names it."
+        default=False,
+        description="A task or context that has no record goes to the first caller that uses it. Set this only while"
+        " you put the gateway in front of a running agent.",
     )
 
 
 class Agent(Section):
-    url: Url = Field(description='The upstream\'s endpoint. For the agent `"*"` it holds `{id}`.')
-    version: Version = Field(default="auto", description="The upstream's dialect; `auto` reads it from the card.")
+    url: Url = Field(description="The upstream's URL. In the entry `\"*\"`, write `{id}` where the agent's id goes.")
+    version: Version = Field(
+        default="auto", description="The version of A2A that the upstream speaks. `auto` reads it from the card."
+    )
     binding: Annotated[Literal["jsonrpc", "rest", "grpc"] | None, text_as(str.lower)] = Field(
-        default=None, description="`grpc` needs the `grpc` extra. Default: from the card, else `jsonrpc`."
+        default=None,
+        description="How to call the upstream. `grpc` needs the `grpc` extra. Default: what the card offers, or"
+        " `jsonrpc` without a card.",
     )
     grpc_files: Literal["base64", "bytes"] = Field(
-        default="base64", description="What a 0.3 gRPC upstream has in `file_with_bytes`."
+        default="base64", description="How a 0.3 gRPC upstream encodes a file in `file_with_bytes`."
     )
     replicas: Replicas | None = Field(
         default=None,
-        description="Origins that serve `url`, each alone or as `{origin, weight}`; or `dns` for its host's addresses.",
+        description="The servers that run the agent, as a list of origins or of `{origin, weight}`. Write `dns`"
+        " instead to use every address of the host in `url`.",
     )
     scopes: Scopes = Field(
-        default=[], description="A caller needs all. Required unless anonymous; `[]` admits any caller."
+        default=[],
+        description="A caller needs all of these scopes. `[]` admits any authenticated caller. Required unless"
+        " `auth.anonymous` is set.",
     )
-    method_scopes: dict[Operation, Scopes] = Field(default={}, description="More scopes for a method, by its 1.0 name.")
+    method_scopes: dict[Operation, Scopes] = Field(
+        default={}, description="Additional scopes that a method needs, by the method's 1.0 name."
+    )
     audience: Texts | None = Field(default=None, description="A token's `aud` must also hold one of these.")
     allow: Allow = Field(default_factory=_shared(Allow), description="Narrows who may call.")
-    rate_limit: RateLimit = Field(default_factory=_shared(RateLimit), description="None by default.")
-    quota: Quota = Field(default_factory=_shared(Quota), description="None by default. Only sends count.")
-    clients: dict[Text, ClientLimits] = Field(
-        default={}, description="Other figures for a client, by its id or an API key's name."
+    rate_limit: RateLimit = Field(
+        default_factory=_shared(RateLimit),
+        description="Limits on calls per minute and on open calls. There are none by default.",
     )
-    sunset: dict[EndingDialect, Sunset] = Field(default={}, description='Ends a dialect, `"0.3"`, for callers.')
+    quota: Quota = Field(
+        default_factory=_shared(Quota), description="Limits on sends per day or month. There are none by default."
+    )
+    clients: dict[Text, ClientLimits] = Field(
+        default={}, description="Different limits and quotas for particular clients, by client id or API key name."
+    )
+    sunset: dict[EndingDialect, Sunset] = Field(
+        default={},
+        description='Stops callers from using a version after a date. The only key is `"0.3"`, which also covers 0.2.',
+    )
     hooks: list[Hook] = Field(default=[], description="Your own classes, which see each call and result in this order.")
-    records_as: AgentId | None = Field(default=None, description="The entry's earlier id, whose records it keeps.")
+    records_as: AgentId | None = Field(
+        default=None,
+        description="The agent's earlier id. Set this when you rename an agent, so that it keeps its records.",
+    )
     isolation: Annotated[Isolation, BeforeValidator(_switch, json_schema_input_type=Isolation | bool)] = Field(
         default_factory=_shared(Isolation), description="Keeps callers' tasks and contexts apart. On by default."
     )
-    credentials: Credentials = Field(default_factory=_shared(NoCredentials), description="What the upstream is shown.")
+    credentials: Credentials = Field(
+        default_factory=_shared(NoCredentials), description="The credentials that the gateway sends to the upstream."
+    )
     headers: Headers = Field(default_factory=_shared(Headers), description="Headers to and from the upstream.")
     extension_methods: list[ExtensionMethod] = Field(
         default=[], description="JSON-RPC methods that pass untranslated. Isolation and hooks do not see them."
     )
     session_header: Settable | None = Field(
-        default=None, description="A header that gets one value for all calls of a conversation."
+        default=None,
+        description="The name of a header that the gateway adds, with the same value on all calls of a conversation.",
     )
-    timeouts: Timeouts = Field(default_factory=_shared(Timeouts), description="Waits on the upstream.")
-    tls: UpstreamTls | None = Field(default=None, description="TLS toward the upstream.")
+    timeouts: Timeouts = Field(
+        default_factory=_shared(Timeouts), description="How long the gateway waits for the upstream."
+    )
+    tls: UpstreamTls | None = Field(default=None, description="TLS settings for connections to the upstream.")
     proxy_url: ProxyUrl | None = Field(
         default=None, description="An HTTP proxy for the upstream and its token endpoint."
     )
     push: Annotated[Literal["auto", "relay", "follow", "direct"], text_as(str.lower)] = Field(
-        default="auto", description="How webhooks are notified: through the gateway, by the gateway, or by the agent."
+        default="auto",
+        description="Who notifies webhooks. With `relay`, the agent posts through the gateway. With `follow`, the"
+        " gateway watches the task and posts. With `direct`, the agent posts to the webhook.",
     )
     card: Card = Field(default_factory=_shared(Card), description="The agent's card.")
 

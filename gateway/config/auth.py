@@ -33,40 +33,48 @@ class Claims(Section):
     )
     scopes: Texts | None = Field(
         default=None,
-        description="The claims that hold scopes; a dot steps into an object. "
-        "Default: `scope`, `scp`, `roles` and `permissions`.",
+        description="The claims that hold scopes. `a.b` means the field `b` of the claim `a`. Default: `scope`,"
+        " `scp`, `roles` and `permissions`.",
     )
     audience: Text | None = Field(
         default=None, description="The claim that holds the audience. Default: `aud`; Cognito: `client_id`."
     )
     require: dict[Text, ClaimValue | list[ClaimValue]] = Field(
-        default={}, description="Claims that must hold this value, or one of these."
+        default={},
+        description="Claims that a token must have, each with its required value or a list of allowed values.",
     )
 
 
 class Introspection(Section):
     url: SecureUrl = Field(description="The issuer's introspection endpoint.")
-    client_id: Name = Field(description="The gateway's client id there.")
-    client_secret: Secret = Field(description="Its secret.")
+    client_id: Name = Field(description="The gateway's client id at the issuer.")
+    client_secret: Secret = Field(description="The secret for that id.")
     client_auth: Literal["basic", "post"] = Field(
         default="basic", description="Send the secret as HTTP Basic, or in the form."
     )
     cache_seconds: float = Field(
-        default=60, ge=0, le=86400, description="How long an answer stands, and so how long a revoked token works."
+        default=60,
+        ge=0,
+        le=86400,
+        description="Seconds for which the issuer's answer is cached. A revoked token can keep working for this long.",
     )
 
 
 class Issuer(Section):
     issuer: SecureUrl | None = Field(default=None, description="The tokens' `iss`, exactly.")
     entra_tenants: list[TenantId] = Field(
-        default=[], description="Instead of `issuer`: takes these tenants' v1 and v2 tokens."
+        default=[], description="Use this instead of `issuer` to accept the v1 and v2 tokens of these Entra ID tenants."
     )
-    entra_cloud: Literal["public", "usgov", "china"] = Field(default="public", description="Where those tenants are.")
+    entra_cloud: Literal["public", "usgov", "china"] = Field(
+        default="public", description="The Microsoft cloud that those tenants are in."
+    )
     audience: Texts = Field(min_length=1, description="A token's `aud` must hold one of these.")
     jwks_url: SecureUrl | None = Field(
-        default=None, description="Where the keys are. Default: OpenID Connect discovery."
+        default=None, description="The URL of the issuer's keys. Default: found by OpenID Connect discovery."
     )
-    claims: Claims = Field(default_factory=Claims, description="Other claim names than the usual ones.")
+    claims: Claims = Field(
+        default_factory=Claims, description="For an issuer whose tokens use unusual names for their claims."
+    )
     introspection: Introspection | None = Field(
         default=None, description="Asks the issuer whether each token, JWT or opaque, is still active (RFC 7662)."
     )
@@ -75,9 +83,11 @@ class Issuer(Section):
         description="Accepts tokens that are bound to a key or certificate (`cnf`). "
         "Set it only if a proxy in front of the gateway checks that binding.",
     )
-    tls: UpstreamTls | None = Field(default=None, description="TLS toward the issuer.")
+    tls: UpstreamTls | None = Field(default=None, description="TLS settings for connections to the issuer.")
     proxy_url: ProxyUrl | None = Field(default=None, description="An HTTP proxy for reaching the issuer.")
-    token: Secret | None = Field(default=None, description="A bearer token for fetching its discovery and keys.")
+    token: Secret | None = Field(
+        default=None, description="A bearer token for fetching the issuer's discovery document and keys."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -111,8 +121,12 @@ class Denial(Section):
 class Auth(Section):
     anonymous: bool = Field(default=False, description="Admit everyone. Callers are then not kept apart.")
     issuers: list[Issuer] = Field(default=[], description="Whose tokens are accepted.")
-    api_keys: list[ApiKey] = Field(default=[], description="Keys, sent as a bearer token or in `X-API-Key`.")
-    deny: list[Denial] = Field(default=[], description="Refuses whoever matches all the keys of one of these.")
+    api_keys: list[ApiKey] = Field(
+        default=[], description="API keys, which callers send as a bearer token or in `X-API-Key`."
+    )
+    deny: list[Denial] = Field(
+        default=[], description="Callers to refuse. An entry applies to a caller if every key in the entry matches."
+    )
 
     @property
     def issuer_names(self) -> list[str]:

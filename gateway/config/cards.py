@@ -53,12 +53,19 @@ def _listed(value: Any) -> Any:
 class Cards(Section):
     signing_key: Annotated[
         list[SigningKey], BeforeValidator(_listed, json_schema_input_type=SigningKey | list[SigningKey])
-    ] = Field(default=[], description="Signs every card. In a list, the first key signs and all are published.")
+    ] = Field(
+        default=[],
+        description="The key that signs every card. In a list, the first key signs, and all public keys are published.",
+    )
 
 
 class Verify(Section):
-    jwks_url: SecureUrl | None = Field(default=None, description="A key set, which is fetched with each card.")
-    jwks_file: File | None = Field(default=None, description="A key set in a file, instead.")
+    jwks_url: SecureUrl | None = Field(
+        default=None, description="The URL of the key set, which is fetched whenever the card is."
+    )
+    jwks_file: File | None = Field(
+        default=None, description="A file that holds the key set. Use it instead of `jwks_url`."
+    )
 
     # It counts when two configurations are compared, so a reload with other keys drops the cards that are held.
     _key_set: dict[str, Any] = PrivateAttr(default_factory=dict)

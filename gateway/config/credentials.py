@@ -30,27 +30,34 @@ class Passthrough(Section):
 
 class Certificate(Section):
     cert_file: File = Field(description="The certificate, in PEM.")
-    key_file: File = Field(description="Its private key, in PEM.")
+    key_file: File = Field(description="The certificate's private key, in PEM.")
     key_id: Text | None = Field(
-        default=None, description="The assertion's `kid`. Default: what Entra ID or Keycloak derive; elsewhere none."
+        default=None,
+        description="The assertion's `kid`. Default: the id that Entra ID or Keycloak derives from the certificate,"
+        " and none for other issuers.",
     )
 
 
 class OAuthClient(Section):
     token_url: SecureUrl = Field(description="The issuer's token endpoint.")
-    client_id: Text = Field(description="The gateway's client id there.")
-    client_secret: Secret | None = Field(default=None, description="Its secret.")
+    client_id: Text = Field(description="The gateway's client id at the issuer.")
+    client_secret: Secret | None = Field(default=None, description="The secret for that id.")
     client_auth: Literal["post", "basic"] = Field(
         default="post", description="Send the secret in the form, or as HTTP Basic."
     )
-    certificate: Certificate | None = Field(default=None, description="Instead of a secret: signs a client assertion.")
+    certificate: Certificate | None = Field(
+        default=None,
+        description="A certificate with which to sign a client assertion. Use it instead of `client_secret`.",
+    )
     assertion_file: File | None = Field(
-        default=None, description="Instead of a secret: a workload-identity token, read again for each exchange."
+        default=None,
+        description="A file that holds a workload-identity token, which is read again for each exchange. Use it"
+        " instead of `client_secret`.",
     )
     scope: Text | None = Field(default=None, description="The scopes to ask for, with spaces between them.")
     audience: Text | None = Field(default=None, description="The `audience` to ask for.")
     resource: Text | None = Field(default=None, description="The `resource` to ask for (RFC 8707).")
-    tls: UpstreamTls | None = Field(default=None, description="TLS toward the token endpoint.")
+    tls: UpstreamTls | None = Field(default=None, description="TLS settings for connections to the token endpoint.")
 
     @model_validator(mode="after")
     def _one_proof(self) -> Self:
@@ -64,12 +71,16 @@ class ClientCredentials(OAuthClient):
 
 
 class OnBehalfOf(OAuthClient):
-    type: Literal["on_behalf_of"] = Field(description="Trades the caller's token at Entra ID.")
+    type: Literal["on_behalf_of"] = Field(
+        description="Exchanges the caller's token for another, through Entra ID's on-behalf-of flow."
+    )
     scope: Text = Field(description="The scopes to ask for, with spaces between them.")
 
 
 class TokenExchange(OAuthClient):
-    type: Literal["token_exchange"] = Field(description="Trades the caller's token by RFC 8693.")
+    type: Literal["token_exchange"] = Field(
+        description="Exchanges the caller's token for another, through OAuth token exchange (RFC 8693)."
+    )
 
 
 def _require_extra(info: ValidationInfo, extra: str, *modules: str) -> None:
@@ -83,9 +94,11 @@ class AwsSigV4(Section):
     service: Text | None = Field(default=None, description="The signing name. Default: from the URL's host.")
     region: Text | None = Field(default=None, description="The region. Default: from the URL's host.")
     profile: Text | None = Field(default=None, description="A profile in AWS's files. Default: botocore's own search.")
-    access_key_id: Text | None = Field(default=None, description="Instead of a profile or a role: a fixed key.")
-    secret_access_key: Secret | None = Field(default=None, description="Its secret.")
-    session_token: Secret | None = Field(default=None, description="Its session token, if it is temporary.")
+    access_key_id: Text | None = Field(
+        default=None, description="A fixed access key, to use instead of a profile or a role."
+    )
+    secret_access_key: Secret | None = Field(default=None, description="The secret for that id.")
+    session_token: Secret | None = Field(default=None, description="The session token, if the access key is temporary.")
 
     @model_validator(mode="after")
     def _usable(self, info: ValidationInfo) -> Self:

@@ -61,9 +61,11 @@ class ClientLimits(Section):
 
 
 class Sunset(Section):
-    date: Annotated[datetime.date, text_as(_day)] = Field(description="The UTC day from which its sends are refused.")
+    date: Annotated[datetime.date, text_as(_day)] = Field(
+        description="The UTC day from which sends in that version are refused."
+    )
     link: Link | None = Field(default=None, description="A page that tells callers what to do.")
-    except_clients: Texts = Field(default=[], description="Clients that may go on.")
+    except_clients: Texts = Field(default=[], description="Clients that may keep using that version after the date.")
 
 
 class Hook(Section):
@@ -72,7 +74,8 @@ class Hook(Section):
         default={},
         alias="with",
         repr=False,  # They may hold secrets.
-        description="Its keyword arguments. Unquoted numbers and booleans arrive as such; a `${NAME}` arrives as text.",
+        description="The class's keyword arguments. Unquoted numbers and booleans keep their types, but the value of"
+        " a `${NAME}` is always text.",
     )
     timeout: Seconds = Field(
         default=5,

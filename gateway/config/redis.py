@@ -27,13 +27,14 @@ class Redis(Section):
         description="The server, or any node of a cluster. With `sentinels`, its host is the master's name."
     )
     password: Secret | None = Field(
-        default=None, description="Takes the place of the URL's password, and needs no escapes. A reload changes it."
+        default=None,
+        description="Replaces the password in the URL, and needs no escaping. It can be changed without a restart.",
     )
     cluster: bool = Field(default=False, description="The server is a node of a Redis Cluster.")
     sentinels: list[Listen] = Field(default=[], description="The Sentinels, each as `HOST:PORT`.")
     sentinel_password: Secret | None = Field(default=None, description="The Sentinels' own password.")
     prefix: Annotated[str, matching(r"[\w.:-]+", "use letters, digits and . _ - :")] = Field(
-        default="a2a", description="Begins every key. Gateways that share it share limits and records."
+        default="a2a", description="The prefix of every key. Gateways with the same prefix share limits and records."
     )
     timeout: Seconds = Field(default=1, description="Seconds without an answer after which Redis counts as down.")
 

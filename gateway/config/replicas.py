@@ -10,7 +10,11 @@ from gateway.config.values import Origin, Section, text_as
 class WeightedOrigin(Section):
     origin: Origin = Field(description="Scheme, host and port.")
     weight: float = Field(
-        default=1, ge=0, le=1_000_000, description="Its share of new conversations. With 0 it only keeps those it has."
+        default=1,
+        ge=0,
+        le=1_000_000,
+        description="The replica's share of new conversations. With 0, it serves only the conversations that it"
+        " already has.",
     )
 
 

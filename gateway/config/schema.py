@@ -52,17 +52,21 @@ class Admin(Section):
     )
     token: Secret | None = Field(
         default=None,
-        description="Guards the console and its data, which are off without it unless `listen` is loopback.",
+        description="The token for the console and its data. Without a token, the console is served only if"
+        " `admin.listen` is a loopback address.",
     )
 
 
 class Grpc(Section):
-    listen: Listen = Field(description="Where gRPC callers connect. It uses `tls`.")
+    listen: Listen = Field(description="Where gRPC callers connect. The top-level `tls` applies here too.")
     public_url: GrpcUrl | None = Field(
-        default=None, description="Written into cards. Default: the card's host, with the port of `listen`."
+        default=None,
+        description="The gRPC address that cards name. Default: the card's host, with the port of `grpc.listen`.",
     )
     files: Literal["base64", "bytes"] = Field(
-        default="base64", description="What 0.3 callers have in `file_with_bytes`. A call may say, in `a2a-files`."
+        default="base64",
+        description="How 0.3 callers encode a file in `file_with_bytes`. A call can override this with the metadata"
+        " `a2a-files`.",
     )
 
 
@@ -71,14 +75,19 @@ class Cors(Section):
 
 
 class Limits(Section):
-    body_bytes: Size = Field(default=64 * MIB, description="A request or reply, once inflated. Takes units: `64MiB`.")
-    event_bytes: Size = Field(default=64 * MIB, description="One event of a stream.")
-    buffered_bytes: Size = Field(
-        default=320 * MIB, description="The memory that all bodies and events take at one time, translation included."
+    body_bytes: Size = Field(
+        default=64 * MIB,
+        description="The largest request or reply, after decompression. Sizes can have units, as in `64MiB`.",
     )
-    header_bytes: Size = Field(default=32768, description="One header line.")
-    nesting: int = Field(default=200, ge=16, le=500, description="Levels of JSON.")
-    open_calls: Count = Field(default=20_000, description="Calls and streams open at one time.")
+    event_bytes: Size = Field(default=64 * MIB, description="The largest event in a stream.")
+    buffered_bytes: Size = Field(
+        default=320 * MIB,
+        description="The memory that all bodies and events may take at one time, including the memory to translate"
+        " them.",
+    )
+    header_bytes: Size = Field(default=32768, description="The longest header line.")
+    nesting: int = Field(default=200, ge=16, le=500, description="The deepest nesting of JSON.")
+    open_calls: Count = Field(default=20_000, description="The most calls and streams that one process may have open.")
     hops: int = Field(
         default=16, ge=1, le=10_000, description="Calls in one chain of agents that call each other through gateways."
     )
@@ -91,7 +100,10 @@ class Limits(Section):
     stall_seconds: Seconds = Field(
         default=5, description="Seconds that a large transfer may stall while other calls need its memory."
     )
-    keepalive_seconds: Seconds = Field(default=15, description="Quiet seconds after which a stream gets a comment.")
+    keepalive_seconds: Seconds = Field(
+        default=15,
+        description="Seconds without an event after which a stream gets an SSE comment, to keep its connection open.",
+    )
     store_seconds: Seconds = Field(default=10, description="Seconds that a reply waits for the store to come back.")
 
     @model_validator(mode="after")
@@ -118,13 +130,18 @@ class Push(Section):
         default=[], description="Webhook hosts that may use plain http and private addresses."
     )
     check_seconds: Seconds = Field(
-        default=15, description="Seconds without a notification after which the gateway asks for the task itself."
+        default=15,
+        description="Seconds without a notification after which the gateway asks the agent for the task's state.",
     )
     followed_per_caller: Count = Field(
-        default=10_000, description="Webhooks of one caller whose unfinished tasks the gateway follows, in all."
+        default=10_000,
+        description="The most webhooks of one caller for which the gateway follows an unfinished task, across all"
+        " processes.",
     )
     open_follows: Count = Field(
-        default=10_000, description="Tasks that one process follows closely. It checks any others now and then."
+        default=10_000,
+        description="The most tasks that one process follows continuously. Further tasks are only checked from time"
+        " to time.",
     )
 
 
@@ -145,31 +162,46 @@ class Log(Section):
 class Config(Section):
     listen: Listen = Field(default=Address("127.0.0.1", 8080), description="Where callers connect.")
     public_url: BaseUrl | None = Field(
-        default=None, description="Written into cards; may have a path. Default: the request's scheme and `Host`."
+        default=None,
+        description="The URL at which callers reach the gateway, which cards name. It may have a path. Default: the"
+        " request's scheme and `Host`.",
     )
     tls: ServerTls | None = Field(default=None, description="Serve HTTPS.")
     grpc: Grpc | None = Field(default=None, description="The gRPC listener; off by default. Needs the `grpc` extra.")
-    trusted_proxies: list[IPvAnyNetwork] = Field(default=[], description="Whose `Forwarded` and `X-Forwarded-*` count.")
-    cors: Cors = Field(default_factory=Cors, description="Browser callers; none by default.")
-    admin: Admin | None = Field(default=None, description="The admin listener; off unless it is set, if only to `{}`.")
-    redis: Redis | None = Field(default=None, description="Omit for one process: limits in memory, records in SQLite.")
+    trusted_proxies: list[IPvAnyNetwork] = Field(
+        default=[],
+        description="The addresses or networks of proxies whose `Forwarded` and `X-Forwarded-*` headers are believed.",
+    )
+    cors: Cors = Field(default_factory=Cors, description="Calls from web pages, which are refused by default.")
+    admin: Admin | None = Field(
+        default=None, description="The admin listener, which is off by default. `admin: {}` turns it on."
+    )
+    redis: Redis | None = Field(
+        default=None,
+        description="The Redis that several gateway processes share. Without it, per-minute limits are counted in"
+        " memory and records are kept in SQLite.",
+    )
     state_dir: Folder = Field(default=Path("state"), validate_default=True, description="Where the SQLite file lives.")
     store_key: Keys = Field(
         default=[],
-        description="Seals what waits in the store. In a list, the first key seals and all open. SQLite generates one.",
+        description="Encrypts the notifications that wait in the store. In a list, the first key encrypts and any key"
+        " can decrypt. With SQLite, a key is generated if none is set.",
     )
     auth: Auth = Field(description="Who may call. An open gateway must say `anonymous: true`.")
     default_agent: Text | None = Field(default=None, description="The agent at `/` and `/a2a/`. Default: the only one.")
-    defaults: dict[str, Any] = Field(default={}, description="Any agent key, for every agent that does not set it.")
+    defaults: dict[str, Any] = Field(
+        default={}, description="Settings for every agent. A key in an agent's own entry replaces the same key here."
+    )
     agents: dict[AgentId, Agent] = Field(
-        default={}, description='The agents by id; `"*"` takes every other id. Required without `agents_dir`.'
+        default={},
+        description='The agents, by id. The entry `"*"` serves every other id. Required unless `agents_dir` is set.',
     )
     agents_dir: Folder | None = Field(
         default=None, description="A folder whose `*.yaml` and `*.yml` files each map ids to agents, as `agents` does."
     )
     cards: Cards = Field(default_factory=Cards, description="Signatures on cards; none by default. Needs `public_url`.")
-    limits: Limits = Field(default_factory=Limits, description="Bounds on sizes and waits.")
-    shutdown: Shutdown = Field(default_factory=Shutdown, description="What follows SIGTERM.")
+    limits: Limits = Field(default_factory=Limits, description="Limits on sizes and waiting times.")
+    shutdown: Shutdown = Field(default_factory=Shutdown, description="How the gateway stops after SIGTERM.")
     push: Push = Field(default_factory=Push, description="Push notifications.")
     tracing: Tracing = Field(default_factory=Tracing, description="OpenTelemetry spans.")
     log: Log = Field(default_factory=Log, description="The log, on standard output.")

@@ -40,7 +40,7 @@ class _Tls(Section):
 
 class ServerTls(_Tls):
     cert_file: File = Field(description="The certificate chain, in PEM.")
-    key_file: File = Field(description="Its private key, in PEM.")
+    key_file: File = Field(description="The certificate's private key, in PEM.")
 
     @cached_property
     def context(self) -> ssl.SSLContext:
@@ -52,7 +52,9 @@ class ServerTls(_Tls):
 class UpstreamTls(_Tls):
     ca_file: File | None = Field(default=None, description="Trust this CA instead of the system's.")
     cert_file: File | None = Field(default=None, description="A client certificate, in PEM.")
-    key_file: File | None = Field(default=None, description="Its private key, unless `cert_file` holds it.")
+    key_file: File | None = Field(
+        default=None, description="The certificate's private key, unless `cert_file` holds it."
+    )
 
     @cached_property
     def context(self) -> ssl.SSLContext:
