@@ -11,10 +11,12 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class SdkAgent(Server):
-    def __init__(self, kind, folder):
+    def __init__(self, kind, folder, *, push=True):
         self.version = kind.version
         port = free_port()
-        super().__init__([*command(kind.sdk, "agent"), port, kind.binding], port, folder)
+        super().__init__(
+            [*command(kind.sdk, "agent"), port, kind.binding], port, folder, {} if push else {"WITHOUT_PUSH": "1"}
+        )
 
     def _control(self, path):
         with _DIRECT.open(f"{self.url}/control/{path}", timeout=60) as reply:

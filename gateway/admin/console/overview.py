@@ -48,6 +48,7 @@ async def document(
         "slot_seconds": SLOT_SECONDS,
         "store": {"kind": "Redis" if core.config.redis else "SQLite", "up": core.store.healthy},
         "issuers": core.authenticator.health(),
+        "push": core.push.health()._asdict(),
         "unapplied": to_builtins(unapplied),
         "held_back": [
             {"name": name, "problem": problem, "serving": name in agents}

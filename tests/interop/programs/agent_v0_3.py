@@ -8,7 +8,7 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import BasePushNotificationSender, InMemoryPushNotificationConfigStore, InMemoryTaskStore
 from a2a.types import AgentCard, DataPart, FilePart, FileWithBytes, FileWithUri, Part, TaskStatusUpdateEvent, TextPart
 from a2a.utils import new_agent_text_message, new_task
-from behaviour import CARD, EXTENDED_SKILLS, Errands
+from behaviour import CARD, EXTENDED_SKILLS, HAS_PUSH, Errands
 
 
 class Agent(Errands):
@@ -45,7 +45,7 @@ def main(port):
     card = CARD | {
         "url": f"{url}/rpc",
         "additionalInterfaces": [{"url": f"{url}/rest", "transport": "HTTP+JSON"}],
-        "capabilities": {"streaming": True, "pushNotifications": True},
+        "capabilities": {"streaming": True, "pushNotifications": HAS_PUSH},
         "supportsAuthenticatedExtendedCard": True,
     }
     agent, configs = Agent(port), InMemoryPushNotificationConfigStore()

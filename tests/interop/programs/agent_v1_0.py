@@ -8,7 +8,7 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import BasePushNotificationSender, InMemoryPushNotificationConfigStore, InMemoryTaskStore
 from a2a.types import AgentCard, Part
-from behaviour import CARD, EXTENDED_SKILLS, Errands
+from behaviour import CARD, EXTENDED_SKILLS, HAS_PUSH, Errands
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 
@@ -38,7 +38,7 @@ def main(port, binding):
     interface = {"url": f"http://127.0.0.1:{port}/a2a", "protocolBinding": binding, "protocolVersion": "1.0"}
     fields = CARD | {
         "supportedInterfaces": [interface],
-        "capabilities": {"streaming": True, "pushNotifications": True, "extendedAgentCard": True},
+        "capabilities": {"streaming": True, "pushNotifications": HAS_PUSH, "extendedAgentCard": True},
     }
     card = ParseDict(fields, AgentCard())
     agent, configs = Agent(port), InMemoryPushNotificationConfigStore()

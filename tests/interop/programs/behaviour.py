@@ -5,6 +5,7 @@ Two routes beside A2A let a test look in and steer, so that no scenario depends 
 
 import asyncio
 import collections
+import os
 import random
 
 import uvicorn
@@ -13,6 +14,7 @@ from a2a.server.tasks import TaskUpdater
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+HAS_PUSH = "WITHOUT_PUSH" not in os.environ
 CARD = {
     "name": "Errand runner",
     "description": "Does what the first word says",

@@ -6,6 +6,7 @@ import { showDays, showRecent } from "./chart.js";
 import { showClients } from "./clients.js";
 import { byId, counted, fill, foreign, h, link, number, say } from "./elements.js";
 import { showFailures } from "./failures.js";
+import { showPush } from "./push.js";
 import { clock } from "./times.js";
 import { resumeTranslator, startTranslator } from "./translator.js";
 import { showUnapplied } from "./unapplied.js";
@@ -15,7 +16,7 @@ const GRACE = 3000;
 const TITLE = document.title;
 const LOCK_REASON = "a2a-gateway-lock-reason";
 const feeds = [
-  { path: "overview", pause: 2000, cards: ["held", "agents"], show: showOverview },
+  { path: "overview", pause: 2000, cards: ["held", "agents", "push"], show: showOverview },
   { path: "failures", pause: 3000, cards: ["failures"], show: showFailures },
   // Before its first answer it shows why there is none. Later, what it last showed stays, marked stale.
   { path: "usage", pause: 6000, cards: ["share", "sunsets", "clients"], show: showUsage, showsErrors: true },
@@ -29,6 +30,7 @@ function showOverview(facts) {
   showRecent(facts);
   showUnapplied(facts);
   showAgents(facts);
+  showPush(facts);
   resumeTranslator();
 }
 
