@@ -17,6 +17,7 @@ from gateway.holding.fingerprint import fingerprint
 from gateway.holding.heartbeat import Watch
 from gateway.holding.table import ANSWERED, AWAITED, RUNNING, UNKNOWN, Record, Step, next_step
 from gateway.isolation.records import Records
+from gateway.protocol import leaves
 from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.operations import Operation
 from gateway.store.contract import Limit, Store
@@ -47,7 +48,8 @@ async def admit_send(
     """Like `admit`, and claims the first try in the same round trip."""
     store, lease, owner = services.store, request.lease, records.owner
     key = request.headers.get("Idempotency-Key", "")
-    identity = await lease.memory.work(fingerprint, owner, access.agent_id, key, decoded.params)
+    is_large = lease.memory.held > leaves.LARGE
+    identity = await lease.memory.work(fingerprint, owner, access.agent_id, key, decoded.params, is_large)
     attempt = Attempt(store, services.heartbeat, lease, owner, identity, access.agent.config.timeouts.reply)
     try:
         return await admit(store, request, access, decoded, records, limits), attempt

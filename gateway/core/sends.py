@@ -15,12 +15,14 @@ async def send(conversation: Conversation, params: Json) -> Event:
     if attempt and attempt.joined:
         kept = await kept_outcome(conversation, attempt.joined)
         event = kept or ("task", await conversation.fetch(conversation.history_length))
+        must_wait = _must_wait(conversation, params, event)
     else:
         event = await send_once(conversation, params)
-        if attempt and not _must_wait(conversation, params, event):
+        must_wait = _must_wait(conversation, params, event)
+        if attempt and not must_wait:
             attempt.expect_answer()
         event = await conversation.release(event)
-    if _must_wait(conversation, params, event):
+    if must_wait:
         if attempt:
             attempt.name_task(conversation.ids[0])
         event = "task", await _outcome(conversation, event[1])

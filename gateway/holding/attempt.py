@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+from asyncio import Future
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -62,7 +63,7 @@ class Attempt:
         self.delivered = False  # the caller has the whole answer, however the call ends
         self._answer: Answer | None = None  # unless it is too large to keep
         self._room: Reservation | None = None
-        self._queued: Awaitable[bytes | None] | None = None  # a change that was made without waiting for it
+        self._queued: Future[bytes | None] | None = None  # a change that was made without waiting for it
         self._answer_is_stored = self._is_kept = self._is_removed = self._may_be_removed = False
         self._claim = self._begin_try(b"")
         lease.caller_deadline = math.inf  # a gRPC upstream would stop the work at the caller's deadline
@@ -70,7 +71,7 @@ class Attempt:
 
     # Becoming the first try
 
-    def _begin_try(self, expected: bytes) -> Awaitable[bytes | None]:
+    def _begin_try(self, expected: bytes) -> Future[bytes | None]:
         """Until the store says otherwise, the call counts as the first try, so its end removes an unconfirmed claim."""
         fingerprint, try_id = self.fingerprint, self._heartbeat.open_try(self._lease, self._seconds)
         self._record = Record(try_id, RUNNING, fingerprint.content, fingerprint.message_id)

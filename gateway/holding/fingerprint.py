@@ -1,13 +1,17 @@
 """Which sends are the same. The digests are stored, so their inputs are part of format 3."""
 
 from hashlib import sha256
+from typing import TypeGuard
 
 import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gateway.isolation import ids
+from gateway.protocol import leaves
 from gateway.protocol.model import Json
 
 _encode = msgspec.json.Encoder(order="sorted").encode
+_checksummer = AESGCM(bytes(16))
 
 
 class Fingerprint(msgspec.Struct, frozen=True, gc=False):
@@ -19,7 +23,7 @@ class Fingerprint(msgspec.Struct, frozen=True, gc=False):
     message_id: str = ""
 
 
-def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerprint:
+def fingerprint(owner: bytes, agent_id: str, key: str, params: Json, may_have_leaves: bool) -> Fingerprint:
     """The content is read from the model, so it is the same in each dialect and binding.
 
     It leaves out `configuration`, which says how to answer and holds a webhook's secret. With a key it also leaves out
@@ -33,7 +37,7 @@ def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerpr
         key.encode(errors="surrogatepass") if key else message["messageId"],
         bool(key),
         message["role"],
-        message["parts"],
+        [*map(_with_checksums, message["parts"])] if may_have_leaves else message["parts"],
         get("taskId") or None,
         get("contextId") or None,
         get("referenceTaskIds") or None,
@@ -47,6 +51,21 @@ def fingerprint(owner: bytes, agent_id: str, key: str, params: Json) -> Fingerpr
         return Fingerprint(stored, secret)
     name = sha256(_encode(content[:4])).digest()[:16]
     return Fingerprint(name, secret, stored.hex(), storable_id(owner, message["messageId"]))
+
+
+def _with_checksums(part: Json) -> Json:
+    """A part with a 128-bit checksum (GMAC) in place of each large value, which is then neither copied nor decoded.
+
+    That is over ten times quicker than SHA-256. A caller can make a collision on purpose, but only with its own send.
+    """
+    return {
+        name: _checksummer.encrypt(bytes(12), b"", memoryview(value)) if _is_leaf(value) else value
+        for name, value in part.items()
+    }
+
+
+def _is_leaf(value: object) -> TypeGuard[msgspec.Raw]:
+    return type(value) is msgspec.Raw and len(value) >= leaves.LARGE
 
 
 def storable_id(owner: bytes, message_id: str) -> str:

@@ -99,13 +99,14 @@ class BatchingStore(Store):
         answer: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
         return self._enqueue(QueuedCall(answer, owner, (), references, keep_days, replica, all_or_none=True))
 
-    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> Awaitable[bytes | None]:
+    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> asyncio.Future[bytes | None]:
         answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         if self._outage or len(self._swaps) >= QUEUE_SIZE:
             answer.set_result(None)
         else:
+            if not self._swaps:
+                self._queued.set()
             self._swaps.append(QueuedSwap(answer, key, expected, value, seconds))
-            self._queued.set()
         return answer
 
     async def _claim_in_steps(

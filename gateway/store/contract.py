@@ -1,6 +1,7 @@
 """What every store does: exact limits, ownership records, sends, sealed blobs and usage counts."""
 
 from abc import ABC, abstractmethod
+from asyncio import Future
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
@@ -161,7 +162,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> Awaitable[bytes | None]:
+    def swap(self, key: bytes, expected: bytes | None, value: bytes, seconds: int = 0) -> Future[bytes | None]:
         """Set `key` to `value` for `seconds`, if it holds what is `expected`. Gives what it held before, in any case.
 
         Empty bytes stand for no value, so an empty `value` deletes. Any other `expected` matches each value that begins

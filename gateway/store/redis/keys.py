@@ -20,6 +20,7 @@ class Keys:
         self._stem = f"{prefix}:1:".encode()
         self.probe = self._stem + b"probe"
         self.buckets = self._stem + b"r:"
+        self._sends = self._stem + b"s:"
         self.names = self._stem + b"n:"
         self.limit = lru_cache(maxsize=4096)(self._limit)
 
@@ -51,7 +52,7 @@ class Keys:
         return b"%bb:%b" % (self._stem, hexlify(key))
 
     def send(self, key: bytes) -> bytes:
-        return b"%bs:%b" % (self._stem, hexlify(key))
+        return self._sends + hexlify(key)
 
     def answer(self, owner: bytes, name: bytes) -> bytes:
         """With an empty name, this is the index of the owner's answers."""
