@@ -23,7 +23,7 @@ from gateway.bounds.memory import SMALL_BYTES, Reservation
 from gateway.config.schema import Limits
 from gateway.protocol.errors import GatewayError, Problem
 
-# One peer can take about half of what is free, since a slow one is hard to tell from a stalled one.
+# Factors for `Shares`. One peer gets only half where a slow one is hard to tell from a stalled one.
 _HALF = 1
 _FOUR_FIFTHS = 4
 # This is ample for a small message, which gRPC has taken in before it is asked for.
@@ -87,12 +87,10 @@ class Intake:
             place.close()
 
     async def _wait(self, turn: asyncio.Future[None], reading: _Read) -> None:
-        self.turns[turn], memory = reading, reading.holder.memory
-        memory.busy += 1
+        self.turns[turn] = reading
         try:
-            await turn
+            await reading.holder.memory.wait_for_gateway(turn)
         finally:
-            memory.busy -= 1
             del self.turns[turn]
 
     def let_pass(self, chosen: Callable[[_Read], bool]) -> None:

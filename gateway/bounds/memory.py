@@ -112,7 +112,7 @@ class Reservation(Struct, eq=False):
     kept: int = 0  # the part of `held` that is the request's, which `release` leaves alone
     copies: int = 1  # how many times the caller's dialect writes each part of a reply
     _overflow: int = 0  # what is held beyond `UNCOUNTED_BYTES` is here or in `_claim`
-    busy: int = 0  # open waits on the gateway itself, such as for room or for the thread, which are no stall
+    _own_waits: int = 0
     _moved: int = 0  # bytes read or written during `_idle_seconds`
     _idle_seconds: float = 0
 
@@ -156,11 +156,9 @@ class Reservation(Struct, eq=False):
         turn = asyncio.get_running_loop().create_future()
         budget.waiting[turn] = self, size
         budget.wake()
-        self.busy += 1
         try:
-            await turn
+            await self.wait_for_gateway(turn)
         finally:
-            self.busy -= 1
             del budget.waiting[turn]
             budget.wake()  # if this wait was the next to lead, and has failed, another one is next now
 
@@ -235,7 +233,7 @@ class Reservation(Struct, eq=False):
         """Note that `seconds` have passed, and with `abort`, end a transfer that has stalled."""
         # A call that holds only its request is waiting for its agent to work, which is no stall.
         in_transfer = self.leads or self._overflow or self.held - self.kept > SMALL_BYTES
-        if self.busy or not in_transfer or self._moved >= SMALL_BYTES:
+        if self._own_waits or not in_transfer or self._moved >= SMALL_BYTES:
             self._moved, self._idle_seconds = 0, 0
         else:
             self._idle_seconds += seconds
@@ -247,11 +245,16 @@ class Reservation(Struct, eq=False):
         """Run a step of translation; for a large body, on a thread, so that other calls go on meanwhile."""
         if self.held <= LARGE_BYTES:
             return function(*arguments)
-        self.busy += 1
+        job = self._budget.worker.submit(_without_collector, function, *arguments)
+        return await self.wait_for_gateway(asyncio.wrap_future(job))
+
+    async def wait_for_gateway(self, result: asyncio.Future[T]) -> T:
+        """Wait for something of the gateway's own, such as room or the thread. That time does not count as a stall."""
+        self._own_waits += 1
         try:
-            return await asyncio.wrap_future(self._budget.worker.submit(_without_collector, function, *arguments))
+            return await result
         finally:
-            self.busy -= 1
+            self._own_waits -= 1
 
 
 def _without_collector(function: Callable[..., T], *arguments: Any) -> T:
