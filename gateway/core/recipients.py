@@ -69,7 +69,9 @@ class Recipient(Struct):
         if records and details.task_id:
             found = await records.lookup([task := Key("task", details.task_id)])
             if agent.isolated and found.owners[task] is not Owner.MINE:
-                raise Ended(Problem.NOT_FOUND, "The task is no longer that of this webhook's caller.")
+                # `give` moves webhooks before it moves records, so an heir may be about to get the task.
+                refusal = GatewayError if registration.is_inherited else Ended
+                raise refusal(Problem.NOT_FOUND, "The task is no longer that of this webhook's caller.")
             tag = found.replicas.get(task, tag)
         return cls(core, request, registration, access, records, tag)
 

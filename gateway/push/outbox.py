@@ -165,8 +165,8 @@ class Outbox(Struct):
     def plan_check(self, now: float, check_seconds: float, *, followed: bool) -> None:
         """A followed task is checked sooner, because nothing else would tell of its changes."""
         shortest, longest = _FOLLOWED_CHECK_SECONDS if followed else (check_seconds, _MAX_CHECK_SECONDS)
-        if self.state not in model.FINISHED:
-            self.check_at = now + max(shortest, min((now - self.changed_at) * _PART_OF_QUIET, longest))
+        wait = max(shortest, min((now - self.changed_at) * _PART_OF_QUIET, longest))
+        self.check_at = 0 if self.state in model.FINISHED else now + wait
 
 
 def goes_backwards(before: Json, status: Json) -> bool:

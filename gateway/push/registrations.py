@@ -72,6 +72,7 @@ class Registration:
         self.secret = secret or f"wh_{secrets.token_urlsafe(32)}"
         # Its key in the store, which is its outbox's too. The owner is the one who registered it, even after `give`.
         self.address = Address(details.owner, _derive(self.secret, b"name"))
+        self.is_inherited = False
         self._store = store
 
     @classmethod
@@ -86,7 +87,7 @@ class Registration:
             return None
         registration = cls(store, details, match[1])
         if heir:
-            registration.details = _inherited(details, heir)
+            registration.details, registration.is_inherited = _inherited(details, heir), True
         elif await format_1.is_forgotten(store, registration.address.key, details.owner):
             return None
         return registration

@@ -8,7 +8,10 @@ import sys
 import pytest
 from aiohttp import web
 
+from gateway.auth.identity import owner_of
+from gateway.push import registrations
 from gateway.push.stored_outbox import MAX_FULL_OUTBOXES
+from gateway.store.embedded import EmbeddedStore
 from tests.guarantees.stage import Stage, keyed
 from tests.push.scenery import STORE_KEY, Hook, Worker, config_call, push_section, send_with, start_task
 from tests.support.issuer import AUDIENCE, bearer
@@ -157,6 +160,20 @@ async def test_webhooks_follow_a_gift_of_all_records_and_go_when_the_heir_is_for
         await until(lambda: "completed" in hook.states)
         await command(stage, "forget", "--caller", "bob", "--yes")
     assert stored(tmp_path) == []
+
+
+async def test_a_gift_that_is_interrupted_loses_no_webhook(tmp_path, agent, hook):
+    async with staged(tmp_path, agent.agent(push="follow")) as stage:
+        task = await start_task(stage, "a", hook)
+        await until(lambda: hook.states)
+        await (store := EmbeddedStore(tmp_path / "state")).open()
+        [address] = [it for it in await store.names_of(owner_of("api_key", "alice")) if it.note.startswith("blob:")]
+        await registrations.give(store, bytes.fromhex(address.note[5:]), registrations.Heir("api_key", "bob"))
+        await store.close()
+        agent.move(task, "completed")
+        await until(lambda: any(it.get("reason") == "NOT_FOUND" for it in stage.log()))
+        await command(stage, "give", "--all", "--from", "alice", "--to", "bob")
+        await until(lambda: "completed" in hook.states)
 
 
 async def test_the_gift_of_one_task_ends_the_givers_webhook(tmp_path, agent, hook):
