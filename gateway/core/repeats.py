@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gateway.core.admission import admit, limits_of, spend
@@ -39,6 +40,12 @@ _NOT_KEPT = GatewayError(
     "The agent has answered this message, but the answer was too large to keep, or has been deleted.",
     cause="the first try's answer is not kept",
 )
+_UNSETTLED = GatewayError(
+    Problem.OUTCOME_UNKNOWN,
+    "The payment for the first try of this message failed, and the agent may have acted on it (delivery: unknown). "
+    "To pay again in spite of that, use a new `Idempotency-Key` or, without one, a new `messageId`.",
+    cause="the first try's payment failed",
+)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.25
 
 
@@ -50,7 +57,8 @@ async def admit_send(
     key = request.headers.get("Idempotency-Key", "")
     is_large = lease.memory.held > leaves.LARGE
     identity = await lease.memory.work(fingerprint, owner, access.agent_id, key, decoded.params, is_large)
-    attempt = Attempt(store, services.heartbeat, lease, owner, identity, access.agent.config.timeouts.reply)
+    returned = functools.partial(_returned, access, request.reply_headers)
+    attempt = Attempt(store, services.heartbeat, lease, owner, identity, access.agent.config.timeouts.reply, returned)
     try:
         return await admit(store, request, access, decoded, records, limits), attempt
     except GatewayError as refusal:
@@ -85,16 +93,21 @@ async def resolve(
         report.joined = False
         await spend(services.store, request, access, limits_of(access, decoded.operation, rates=False))
         return grant
+    request.reply_headers.update(_returned(access, answer.headers))
     request.reply_headers["Idempotent-Replayed"] = "true"
     try:
         if answer.error:
-            raise AgentError(*answer.error)
+            raise _UNSETTLED.noting() if answer.error[0] == Problem.PAYMENT_REQUIRED.code else AgentError(*answer.error)
         if not (answer.task_id or answer.event):
             raise _NOT_KEPT.noting()
         return await _grant_read(services.store, request, access, decoded, records, answer.task_id) or grant
     except GatewayError as error:
         await attempt.fail(error)
         raise
+
+
+def _returned(access: Access, headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in access.agent.upstream.returned_headers if name in headers}
 
 
 async def _follow_table(

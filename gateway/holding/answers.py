@@ -22,14 +22,15 @@ class Answer(Struct, frozen=True, gc=False):
     event: Event | None = None  # a task or a message that was released, with the upstream's ids
     error: tuple[int, str, object] | None = None  # the agent's code, message and data
     dialect: str = ""  # the version whose unknown fields `event` may hold
+    headers: dict[str, str] = {}  # those of the agent's that go back to the caller, such as a payment's receipt
 
     def encode(self) -> bytes:
-        return jsontext.write((self.task_id, self.event, self.error, self.dialect))
+        return jsontext.write((self.task_id, self.event, self.error, self.dialect, self.headers))
 
 
 def decode(text: bytes) -> Answer:
-    task_id, event, error, dialect = jsontext.parse(text, _NESTING, keep_leaves=True)
-    return Answer(task_id, event and tuple(event), error and tuple(error), dialect)
+    task_id, event, error, dialect, headers = jsontext.parse(text, _NESTING, keep_leaves=True)
+    return Answer(task_id, event and tuple(event), error and tuple(error), dialect, headers)
 
 
 def seal(secret: bytes, try_id: bytes, text: bytes) -> bytes:

@@ -42,6 +42,7 @@ class Attempt:
         "_owner",
         "_queued",
         "_record",
+        "_returned_headers",
         "_room",
         "_seconds",
         "_store",
@@ -53,10 +54,17 @@ class Attempt:
     )
 
     def __init__(
-        self, store: Store, heartbeat: Heartbeat, lease: Lease, owner: bytes, fingerprint: Fingerprint, seconds: float
+        self,
+        store: Store,
+        heartbeat: Heartbeat,
+        lease: Lease,
+        owner: bytes,
+        fingerprint: Fingerprint,
+        seconds: float,
+        returned_headers: Callable[[], dict[str, str]],
     ) -> None:
         self._store, self._heartbeat, self._lease, self._owner = store, heartbeat, lease, owner
-        self.fingerprint, self._seconds = fingerprint, seconds
+        self.fingerprint, self._seconds, self._returned_headers = fingerprint, seconds, returned_headers
         self.joined: Answer | None = None  # the first try's answer, if this call is a repeat that has it
         self.task_id = ""
         self.is_answered = False  # `answer` was called
@@ -160,7 +168,8 @@ class Attempt:
         elif self.joined:
             is_answer = error.status == 200 or error.problem is Problem.OUTCOME_UNKNOWN
         else:
-            is_answer = error.status == 200 and self._lease.report.sent
+            # A failed settlement is an answer too. If it were not, a repeat would look for the task, and get it unpaid.
+            is_answer = (error.status == 200 or error.problem is Problem.PAYMENT_REQUIRED) and self._lease.report.sent
         if is_answer and not self.is_answered:
             told = error.code, error.message, error.data if isinstance(error, AgentError) else None
             await self.answer(Answer(self.task_id, error=told))
@@ -231,9 +240,10 @@ class Attempt:
 
     async def _store_answer(self) -> None:
         if not self._answer_is_stored:
-            try_id, text = self._record.try_id, self._answer and self._answer.encode()
+            try_id, headers = self._record.try_id, self._returned_headers()
+            text = self._answer and replace(self._answer, headers=headers).encode()
             if not text or len(text) > answers.MAX_BYTES:
-                text = Answer(self.task_id).encode()
+                text = Answer(self.task_id, headers=headers).encode()
             sealed = answers.seal(self.fingerprint.secret, try_id, text)
             await self._store.keep_answer(self._owner, try_id, sealed, KEEP_SECONDS)
             self._answer_is_stored = True

@@ -102,8 +102,26 @@ async def test_a_402_that_may_follow_the_work_lets_no_keyed_retry_run(site, scri
     assert answered.items() <= first.headers.items()
     script(paywall(site.upstream))
     again = await site.call("alice", "plain", body, headers=PAID | key)
-    sends = [it for it in site.upstream.calls if it.json["method"] == body["method"]]
-    assert (again.status, len(sends)) == ((200, 2) if delivery == "not_sent" else (409, 1))
+    assert (again.status, len(site.upstream.calls)) == ((200, 2) if delivery == "not_sent" else (409, 1))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_after_a_failed_settlement_a_send_with_no_key_pays_again(site, script, stream):
+    script(lambda _: web.json_response({}, status=402, headers=RECEIPT))
+    body = send("1.0", stream=stream)
+    await site.call("alice", "plain", body, headers=PAID)
+    script(paywall(site.upstream))
+    assert (await site.call("alice", "plain", body, headers=PAID)).headers["PAYMENT-RESPONSE"] == "b2s="
+    assert [it.json["method"] for it in site.upstream.calls] == [body["method"]] * 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_replayed_send_gets_the_first_receipt_and_pays_nothing(site, script, stream):
+    script(paywall(site.upstream))
+    body, headers = send("1.0", stream=stream), PAID | {"Idempotency-Key": uuid.uuid4().hex}
+    first, again = [await site.call("alice", "plain", body, headers=headers) for _ in range(2)]
+    assert (again.result, again.headers["Idempotent-Replayed"]) == (first.result, "true")
+    assert (again.headers["PAYMENT-RESPONSE"], len(site.upstream.calls)) == ("b2s=", 1)
 
 
 async def test_the_gateways_own_reads_spend_no_payment_and_return_no_headers(site, script):
