@@ -20,7 +20,7 @@ class CallReport(Struct):
 
     # Each of these comes from the configuration or a fixed set, so it may be a metric's label.
     agent: str = ""
-    method: str = ""  # an operation's 1.0 name, or GetAgentCard, ListAgents or PushDelivery
+    method: str = ""  # an operation's 1.0 name, or GetAgentCard, ListAgents or a step of a push notification
     binding: str = ""
     dialect: str = ""
     upstream_dialect: str = ""

@@ -27,7 +27,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 120.0, 300.0)
 
 # Durations are kept by kind, not by method, which would make five times the series.
-_KINDS: dict[str, str] = dict.fromkeys(STREAMS, "stream")
+_KINDS: dict[str, str] = dict.fromkeys([*STREAMS, "PushFollow"], "stream")
 _KINDS[Operation.SEND] = "send"
 
 
