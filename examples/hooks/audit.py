@@ -66,6 +66,8 @@ def without_secrets(value):
     """A copy of params or a result without its webhooks' secrets. A webhook stands bare, or under one of these keys."""
     if isinstance(value, list):
         return [without_secrets(item) for item in value]
+    if not isinstance(value, dict):  # a field that A2A does not define can have one of those names, and any value
+        return value
     return {
         key: without_secrets(item) if key in ("configuration", "taskPushNotificationConfig", "configs") else item
         for key, item in value.items()

@@ -1,7 +1,7 @@
 """A call as the operator's hooks see it."""
 
 import functools
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import msgspec
@@ -16,7 +16,10 @@ from gateway.protocol.model import Json
 def _number(text: str) -> float | msgspec.Raw:
     """A number that a float would change stays as its text."""
     number = float(text)
-    return number if Decimal(repr(number)) == Decimal(text) else msgspec.Raw(text)
+    try:
+        return number if Decimal(repr(number)) == Decimal(text) else msgspec.Raw(text)
+    except InvalidOperation:  # the exponent is too large even for a Decimal
+        return msgspec.Raw(text)
 
 
 _decode = msgspec.json.Decoder(float_hook=_number).decode
