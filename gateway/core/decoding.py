@@ -8,7 +8,7 @@ from gateway.protocol.bindings.agno import AgnoUpstream
 from gateway.protocol.dialects.dialect import MAX_ID_LENGTH
 from gateway.protocol.dialects.shapes import Reading, Unreadable
 from gateway.protocol.errors import Problem, plain_refusal
-from gateway.protocol.operations import SENDS, Operation
+from gateway.protocol.operations import SENDS, ExtensionCall, Operation
 from gateway.protocol.pairs import pair_of
 from gateway.upstream.endpoints import Endpoint
 
@@ -30,7 +30,7 @@ async def open_envelope(request: Request) -> tuple[Operation, Any]:
     body = await read_body(request)
     opened = await memory.work(request.envelope.open, body, request.lease.limits.nesting, request.report.lost)
     memory.kept, memory.copies = memory.held, request.envelope.dialect.copies
-    request.report.method = opened[0]
+    request.report.method = opened[1].method if type(opened[1]) is ExtensionCall else opened[0]
     return opened
 
 

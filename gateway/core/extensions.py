@@ -17,7 +17,6 @@ _SILENT = GatewayError(
 async def call_extension(services: Services, request: Request, access: Access, call: ExtensionCall) -> Reply:
     """The agent's reply decides whether the call is a stream. Neither kind is ever tried again or resumed."""
     agent = access.agent
-    request.report.method = call.method
     take_slots(services.slots, request, access, EXTENSION_STAND_IN)
     await spend(services.store, request, access, limits_of(access, EXTENSION_STAND_IN))
     endpoint = agent.discovery.known_endpoint(access.agent_id) or await discover(request, access)

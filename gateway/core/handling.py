@@ -46,7 +46,7 @@ class Core(Services):
 
             request.envelope.extension_methods = agent.config.extension_methods
             operation, written = await open_envelope(request)
-            count_hop(request)
+            count_hop(request, agent.upstream.baggage)
             if type(written) is ExtensionCall:
                 return await call_extension(self, request, access, written)
             agent.policy.authorise_method(principal, operation)

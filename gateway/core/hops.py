@@ -6,7 +6,7 @@ back to the gateway when that agent calls another one.
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from gateway.protocol.errors import GatewayError, Problem
 
@@ -22,10 +22,10 @@ _COUNT_DIGITS = 7  # a longer count is cut to this length, which is still above 
 _FIRST_HOP = 0, f"{KEY}=1"
 
 
-def count_hop(request: "Request") -> None:
+def count_hop(request: "Request", configured: str) -> None:
     """Report the call's place in its chain and the baggage for the upstream. Refuse a call that is past the limit."""
     report, limit = request.report, request.lease.limits.hops
-    report.hops, report.baggage = next_hop(request.headers.getall("baggage", ()))
+    report.hops, report.baggage = next_hop(request.headers.getall("baggage", ()), configured)
     if report.hops >= limit:
         raise GatewayError(
             Problem.LOOP_DETECTED,
@@ -37,20 +37,19 @@ def count_hop(request: "Request") -> None:
         )
 
 
-def next_hop(headers: Sequence[str]) -> tuple[int, str]:
+def next_hop(headers: Sequence[str], configured: str = "") -> tuple[int, str]:
     """How many calls came before this one, and the one `baggage` header that counts this call too.
 
-    The count goes first, because a receiver that shortens the header drops members from its end.
+    The count goes first, because a receiver that shortens the header drops members from its end. Next comes
+    `configured`, the `baggage` in the agent's `headers.set`. Its members replace the caller's that have the same key.
     """
-    if not headers:
+    if not headers and not configured:
         return _FIRST_HOP
-    hops, others = 0, []
-    for member in _members(headers):
-        key, equals, value = member.partition("=")
-        if key.rstrip() == KEY:
-            hops = max(hops, _count(value))
-        elif key and equals and member.isascii() and member.isprintable():
-            others.append(member)
+    given, fixed = _members(headers), _members([configured])
+    hops = max((_count(member.partition("=")[2]) for key, member in given if key == KEY), default=0)
+    replaced = {key for key, _ in fixed}
+    merged = fixed + [(key, member) for key, member in given if key not in replaced]
+    others = [member for key, member in merged if key != KEY and member.isascii() and member.isprintable()]
     onward = f"{KEY}={hops + 1}"
     for member in others[: MAX_MEMBERS - 1]:
         if len(onward) + 1 + len(member) <= MAX_BYTES:
@@ -58,11 +57,13 @@ def next_hop(headers: Sequence[str]) -> tuple[int, str]:
     return hops, onward
 
 
-def _members(headers: Sequence[str]) -> list[str]:
+def _members(headers: Sequence[str]) -> list[tuple[str, str]]:
+    """Each member after its key. Keys are decoded, because OpenTelemetry for Python reads them that way."""
     text = ",".join(headers)
     if len(text) > _READ_BYTES:
         text = text[:_READ_BYTES].rpartition(",")[0]
-    return [member.strip(" ") for member in text.replace("\t", " ").split(",") if member]
+    members = (member.strip(" ") for member in text.replace("\t", " ").split(","))
+    return [(unquote_plus(member.partition("=")[0]).strip(), member) for member in members if member.find("=") > 0]
 
 
 def _count(value: str) -> int:

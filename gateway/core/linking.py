@@ -40,8 +40,6 @@ def open_link(request: Request, access: Access, grant: Grant, endpoint: Endpoint
     headers["x-request-id"] = report.request_id
     if report.traceparent:
         headers["traceparent"] = report.traceparent
-    if report.baggage:
-        headers["baggage"] = report.baggage
     extensions = "" if given.isdisjoint(EXTENSIONS_HEADERS) else _plain(request, *sorted(EXTENSIONS_HEADERS))
 
     tag = grant.placement.tag

@@ -284,6 +284,8 @@ class Link:
         if sender.extensions:
             headers[dialect.extensions_header] = sender.extensions
         headers.update(self.to.upstream.headers)
+        if sender.report.baggage:  # it includes any `baggage` from `headers.set`
+            headers["baggage"] = sender.report.baggage
         if name := self.to.upstream.config.session_header:
             digest = hashlib.sha256(sender.session_salt + self.tag).digest()
             headers[name] = str(uuid.UUID(bytes=digest[:16], version=4))

@@ -75,7 +75,8 @@ async def door(agent, tmp_path_factory):
             "push": {"allow_hosts": ["127.0.0.1"]},
             "defaults": {"scopes": [], "hooks": [redact, audit(folder, result_bytes=2000)]},
             "agents": {
-                "a": agent.agent(),
+                "a": agent.agent(extension_methods=["tasks/search"]),
+                "labelled": agent.agent(headers={"set": {"Baggage": "team=blue"}}),
                 "gone": {"url": f"http://127.0.0.1:{port}", "version": "1.0"},
                 "failing": agent.agent(hooks=failing),
                 "grpc": over_grpc.pinned(),
@@ -216,20 +217,60 @@ async def test_on_end_hears_of_callers_who_left(door, call, upstream):
         assert (line["outcome"], line["params"]["taskId"]) == ("disconnected", task_id)
 
 
-async def test_on_end_hears_of_a_send_that_outlived_its_caller(door, call, upstream):
+async def test_on_end_hears_of_a_send_that_outlived_its_caller_and_of_the_retry_that_joined_it(door, call, upstream):
     left = asyncio.Event()
 
     async def answer(received):
         await left.wait()
         return upstream.complete(received)
 
-    upstream.answer = answer
-    sending = asyncio.ensure_future(call("a", send(), **{"X-Request-Id": "outlived"}))
+    upstream.answer, body = answer, send()
+    sending = asyncio.ensure_future(call("a", body, **{"X-Request-Id": "first"}))
     await until(lambda: upstream.calls)
     sending.cancel()
     await asyncio.wait([sending])
+    await audited(door, (await call("a", b"{")).headers["X-Request-Id"])  # by now the gateway has seen the caller leave
+    assert "first" not in [it["request_id"] for it in trail(door)]
     left.set()
-    assert (await audited(door, "outlived"))["params"]["message"]["parts"] == [{"text": "hello"}]
+    first = await audited(door, "first")
+    retry = await call("a", body)
+    joined = await audited(door, retry.headers["X-Request-Id"])
+    assert (first["outcome"], first["outlived"], first.get("joined")) == ("disconnected", True, None)
+    assert (joined["outcome"], joined.get("outlived"), joined["joined"], len(upstream.calls)) == ("ok", None, True, 1)
+    for line in first, joined:
+        assert line["params"]["message"]["parts"] == [{"text": "hello"}]
+        assert line["message_id"] == body["params"]["message"]["messageId"]
+        assert line["task_id"] == retry.result["id"]
+    assert (first["results"], [it["task"]["id"] for it in joined["results"]]) == ([], [retry.result["id"]])
+
+
+async def test_an_extension_method_counts_as_a_hop_and_reaches_on_end_without_content(door, call, upstream):
+    upstream.answer = lambda it: it.result({"found": 1})
+    replies = [await call("a", rpc("tasks/search", {"q": "x"}), baggage=f"a2a-hops={hops}") for hops in (2, 3)]
+    assert [it.headers.getall("baggage") for it in upstream.calls] == [["a2a-hops=3"]]
+    lines = [await audited(door, it.headers["X-Request-Id"]) for it in replies]
+    assert [[line.get(it) for it in ("method", "caller", "hops", "status", "params", "results")] for line in lines] == [
+        ["tasks/search", "alice", 2, 200, {}, []],
+        ["tasks/search", "alice", 3, 508, {}, []],
+    ]
+
+
+async def test_baggage_from_the_configuration_is_merged_and_keeps_the_count(call, upstream):
+    await call("labelled", send(), baggage="a2a-hops=2,team=red,user=zoe")
+    await call("labelled", send())
+    assert [it.headers.getall("baggage") for it in upstream.calls] == [
+        ["a2a-hops=3,team=blue,user=zoe"],
+        ["a2a-hops=1,team=blue"],
+    ]
+
+
+@pytest.mark.parametrize("odd", ["1", "null", '["x"]', "1e999", "1e" + "9" * 30, "9" * 400], ids=lambda it: it[:8])
+async def test_a_field_that_a2a_does_not_define_keeps_no_call_out_of_the_audit_trail(door, call, upstream, odd):
+    body = send("1.0")
+    body["params"]["configs"] = "ODD"
+    reply = await call("a", json.dumps(body).replace('"ODD"', odd).encode(), **V1)
+    assert reply.result
+    assert "configs" in (await audited(door, reply.headers["X-Request-Id"]))["params"]
 
 
 async def test_a_failing_on_end_is_reported_and_harms_neither_the_reply_nor_later_hooks(door, call, upstream):

@@ -31,6 +31,12 @@ def test_the_count_is_read_and_written_first(headers, hops, others):
     assert next_hop(headers) == (hops, f"a2a-hops={hops + 1}{others}")
 
 
+def test_configured_members_come_before_the_callers_and_replace_those_with_their_key():
+    assert next_hop(["team=red,t%65am =red,b=1,a2a-hops=2"], "team=blue, c=2") == (2, "a2a-hops=3,team=blue,c=2,b=1")
+    assert next_hop(["a2a-hops=2"], "a2a-hops=9") == (2, "a2a-hops=3")
+    assert next_hop([f"k{n}=1" for n in range(100)], "team=blue")[1].startswith("a2a-hops=1,team=blue,k0=1")
+
+
 def test_baggage_that_is_full_loses_whole_members_and_keeps_the_count():
     many = [f"k{n}=v" for n in range(180)]
     assert next_hop([*many, "a2a-hops=4"]) == (4, ",".join(["a2a-hops=5", *many[:63]]))
