@@ -33,6 +33,7 @@ async def exposed():
     metrics.watch(lambda: Health(True, {"i": True}, {"a": True}, 1, 1, 1, False, ["b"], quotas, push))
     metrics.open_streams("a").inc()
     known = {"first_event": 1, "events": 1, "resumes": 1, "polls": 1, "hook_seconds": 1, "sunset": True, "lost": ["x"]}
+    known |= {"joined": True, "outlived": True}
     for fault in ("quota", "overloaded"):
         error = GatewayError(Problem.UNAVAILABLE, "", fault=fault)
         metrics.call(CallReport("r", 0, "a", Operation.SEND, "jsonrpc", "0.3", "1.0", error=error, **known), 1)

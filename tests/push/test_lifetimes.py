@@ -230,3 +230,29 @@ async def test_a_streamed_send_whose_webhook_the_agent_refuses_is_followed(tmp_p
             assert reply.result["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
             await until(lambda: "completed" in hook.states)
     assert len(agent.tasks) == 1
+
+
+async def test_tasks_beyond_the_room_for_following_are_checked_instead(tmp_path, agent, hook):
+    stage = staged(tmp_path, agent.agent(push="follow"))
+    stage.configure(stage.config | {"push": push_section(stage.url, open_follows=1)})
+    async with stage:
+        tasks = [await start_task(stage, "a", hook) for _ in range(3)]
+        await until(lambda: len(hook.accepted) == 3)
+        for task in tasks:
+            agent.move(task, "completed")
+        await until(lambda: hook.states.count("completed") == 3)
+        assert await stage.metric('calls_total{agent="a",binding="",dialect="1.0",method="PushCheck"') >= 2
+
+
+async def test_what_waits_moves_from_sqlite_to_redis(tmp_path, redis_server, agent, hook):
+    hook.status = 503
+    async with staged(tmp_path, agent.agent()) as stage:
+        task = await start_task(stage, "a", hook)
+        await agent.notify(stage.http, task, agent.move(task, "completed"))
+        await stage.terminate()
+    hook.status, key = 200, {"file": str(tmp_path / "state" / "store-key")}
+    moved = staged(tmp_path, agent.agent(), redis={"url": redis_server.url, "timeout": 20}, store_key=key)
+    await command(moved, "copy-store")
+    async with moved:
+        await until(lambda: hook.states == ["completed"])
+    assert hook.calls[-1].headers["X-A2A-Delivery-Id"] == hook.calls[0].headers["X-A2A-Delivery-Id"]
