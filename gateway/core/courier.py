@@ -32,6 +32,7 @@ from gateway.protocol.dialects import DIALECTS
 from gateway.protocol.errors import GatewayError, Problem
 from gateway.push.outbox import RETRY_SECONDS, Notification, Outbox
 from gateway.push.registrations import Registration
+from gateway.push.stored_outbox import UnknownKey
 from gateway.push.webhooks import is_accepted, not_accepted
 from gateway.store import formats
 from gateway.store.outboxes import Address
@@ -95,11 +96,11 @@ class Courier:
         core = self._core()
         try:
             registration = await core.push.outboxes.registration_at(address)
-        except LookupError:
+        except UnknownKey:
             if monotonic() > self._warned_at + _WARN_SECONDS:
                 self._warned_at = monotonic()
                 logger.warning("a webhook's outbox is sealed with a key that is not in `store_key`; list that key too")
-            raise _NO_ROOM.noting() from None
+            raise
         if not registration:
             return None
         with self._leases.budget.reserve(core.config.limits, {}) as memory:

@@ -6,11 +6,11 @@ from contextlib import aclosing
 from gateway.bounds.memory import Reservation
 from gateway.core.conversation import Conversation
 from gateway.core.handling import Core
-from gateway.core.recipients import Recipient
+from gateway.core.recipients import NO_TASK, Recipient
 from gateway.core.source import Source, follow
 from gateway.protocol import model
 from gateway.protocol.dialects import V1_0
-from gateway.protocol.errors import GatewayError, Problem
+from gateway.protocol.errors import GatewayError
 from gateway.protocol.model import Event
 from gateway.protocol.streams import StreamRules
 from gateway.push.outbox import RETRY_SECONDS, Notification, Outbox
@@ -21,7 +21,7 @@ from gateway.upstream.errors import TOO_SLOW
 
 # Posts wait while a check runs, so it gets less time than a caller's read.
 _CHECK_SECONDS = 20
-# An agent that has not found a task for this long has lost it, and is not merely slow to store it.
+# A task that has not changed for this long, and that the agent does not find, is lost and not just slow to be stored.
 _LOST_SECONDS = 60
 
 
@@ -76,7 +76,7 @@ async def plan_next(core: Core, registration: Registration, memory: Reservation,
     """After a check. The gateway stops asking about a task that the agent has lost, or that no longer changes."""
     agent = core.agents.find_renamed(registration.details.agent_id)
     max_quiet = agent.config.timeouts.unchanged if agent else RETRY_SECONDS
-    if failure and failure.problem is Problem.TASK_NOT_FOUND:
+    if failure and failure.problem in NO_TASK:
         max_quiet = min(max_quiet, _LOST_SECONDS)
 
     def plan(outbox: Outbox) -> bool:

@@ -23,12 +23,16 @@ from gateway.protocol.model import Event, Json
 from gateway.push import relay
 from gateway.push.outbox import Notification, Outbox
 from gateway.push.registrations import Details, Registration
-from gateway.store import format_1
+from gateway.store import format_1, formats
 from gateway.upstream import marks, secrets
 from gateway.upstream.link import Link
 
 # An agent may notify before it has stored the task. After this many failed tries, the status is posted alone.
 _TRIES_FOR_A_MISSING_TASK = 3
+# The status is also posted alone once it has waited this long, whatever keeps the task from being fetched.
+_MAX_FETCH_DELAY_SECONDS = 3600
+# The errors of an agent that has no such task, or gives out no tasks at all.
+NO_TASK = (Problem.TASK_NOT_FOUND, Problem.METHOD_NOT_FOUND, Problem.UNSUPPORTED_OPERATION)
 
 
 class Ended(GatewayError):
@@ -143,8 +147,11 @@ class Recipient(Struct):
             try:
                 task = await self.fetch()
             except GatewayError as error:
-                lacks_task = error.problem is Problem.TASK_NOT_FOUND
-                if not (lacks_task and (kind == "task" or outbox.failures >= _TRIES_FOR_A_MISSING_TASK)):
+                self.request.lease.raise_if_aborted()
+                is_missing = error.problem in NO_TASK and (
+                    kind == "task" or outbox.failures >= _TRIES_FOR_A_MISSING_TASK
+                )
+                if not is_missing and formats.now() < notification.added + _MAX_FETCH_DELAY_SECONDS:
                     message, cause = "The task could not be fetched for its webhook.", error.cause or error.problem.name
                     raise GatewayError(Problem.UPSTREAM_FAILED, message, cause=cause) from None
         elif outbox.built_task:

@@ -37,6 +37,10 @@ _COPIES = 4
 _decode = msgpack.Decoder(Outbox).decode
 
 
+class UnknownKey(GatewayError):
+    """The outbox was sealed with a `store_key` that this process does not have."""
+
+
 class StoredOutboxes:
     """It outlives reloads."""
 
@@ -50,12 +54,12 @@ class StoredOutboxes:
         return self._locks.setdefault((registration.address.key, purpose), asyncio.Lock())
 
     async def registration_at(self, address: Address) -> Registration | None:
-        """None if it has ended, and then the outbox is deleted. Raises `LookupError` if no `store_key` opens it."""
+        """None if it has ended, and then the outbox is deleted. Raises `UnknownKey`."""
         row, sealer = await self._store.outboxes.read(address.key), self._store.sealer
         if not row or not row.ticket:
             return None
         if not (secret := sealer and sealer.open(row.ticket, b"ticket" + address.key)):
-            raise LookupError
+            raise UnknownKey(Problem.UNAVAILABLE, "The gateway cannot open the webhook's outbox.")
         if not (registration := await Registration.load(self._store, f"/push/{secret.decode()}")):
             await self._store.outboxes.delete(address.key)
         return registration

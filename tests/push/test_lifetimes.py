@@ -53,6 +53,12 @@ def staged(folder, entry, **more):
     return stage
 
 
+def a_day_later(folder, agent):
+    stage = staged(folder, agent.agent())
+    stage.command[1:2] = ["-c", A_DAY_LATER]
+    return stage
+
+
 async def command(stage, *words):
     words = sys.executable, "-m", "gateway", *words, "--config", stage.config_path
     assert await (await asyncio.create_subprocess_exec(*words)).wait() == 0
@@ -207,11 +213,31 @@ async def test_a_notification_is_given_up_after_a_day_and_the_next_is_still_trie
             for state in ("working", "completed"):
                 await agent.notify(stage.http, task, agent.move(task, state))
             await stage.terminate()
-        tomorrow = staged(tmp_path, agent.agent())
-        tomorrow.command[1:2] = ["-c", A_DAY_LATER]
-        async with tomorrow:
+        async with a_day_later(tmp_path, agent) as tomorrow:
             await until(lambda: "COMPLETED" in hook.calls[-1].body.decode())
             assert await tomorrow.metric('push_dropped_total{reason="expired"}') == 1
+
+
+async def test_a_0_3_webhook_gets_the_outcome_though_the_agent_stays_down(tmp_path, agent, hook):
+    async with staged(tmp_path, agent.agent()) as stage:
+        task = await start_task(stage, "a", hook, "0.3")
+        agent.answer = lambda _: web.Response(status=503)
+        await agent.notify(stage.http, task, agent.move(task, "failed"))
+        await stage.terminate()
+    assert hook.calls == []
+    async with a_day_later(tmp_path, agent):
+        await until(lambda: hook.states == ["failed"])
+
+
+async def test_an_outbox_of_an_unknown_key_is_reported_and_kept(tmp_path, agent, hook):
+    hook.status = 503
+    async with staged(tmp_path, agent.agent(), store_key=STORE_KEY) as stage:
+        task = await start_task(stage, "a", hook)
+        await agent.notify(stage.http, task, agent.move(task, "completed"))
+        await stage.terminate()
+    async with staged(tmp_path, agent.agent(), store_key=STORE_KEY[::-1]) as stage:
+        await until(lambda: "a key that is not in `store_key`" in stage.output())
+    assert [waits for waits, _ in stored(tmp_path)] == [True]
 
 
 async def test_a_streamed_send_whose_webhook_the_agent_refuses_is_followed(tmp_path, hook):
