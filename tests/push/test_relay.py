@@ -3,6 +3,7 @@ import hmac
 import json
 
 import pytest
+import redis
 from aiohttp import web
 
 from tests.guarantees.stage import Stage, keyed
@@ -231,8 +232,8 @@ async def test_a_0_3_webhook_gets_the_artifacts_also_where_only_the_user_could_f
     start_gateway, redis_server, agent, hook, http
 ):
     """With no `store_key`, so the retries are the agent's."""
-    redis = {"url": redis_server.url, "timeout": 20}
-    config, port = relayed(agent.agent(credentials={"type": "passthrough"}), redis=redis)
+    store = {"url": redis_server.url, "timeout": 20}
+    config, port = relayed(agent.agent(credentials={"type": "passthrough"}), redis=store)
     url = (await start_gateway(config, port=port)).url
     call = rpc("tasks/pushNotificationConfig/set", {"taskId": "t1", "pushNotificationConfig": {"url": hook.url}})
     assert (await ask(http, url, call, {"Authorization": "Bearer users-token"})).result
@@ -272,6 +273,8 @@ async def test_a_list_of_configurations_that_cannot_be_whole_is_an_error(gateway
 
 async def test_binding_a_registration_waits_out_an_outage_of_the_store(start_gateway, redis_server, agent, hook, http):
     """The agent needs no records, so the registration is the reply's only use of the store."""
+    with redis.Redis("127.0.0.1", redis_server.port) as client:
+        client.config_set("appendfsync", "always")  # otherwise the kill can lose the registration itself
 
     async def answer(call):
         redis_server.kill()
