@@ -242,8 +242,9 @@ class Gateway:
         """Build, then swap. Open calls that are still allowed finish under the configuration that they began with."""
         before = self.core
         self._front.site = Site(await self._build_core(config, before))
-        for key in before.agents.credentials.keys() - self.core.agents.credentials.keys():
-            before.agents.credentials[key].retire()
+        # The credentials are compared, and not their keys, because hashing thousands of those would stall calls.
+        for credential in set(before.agents.credentials.values()) - set(self.core.agents.credentials.values()):
+            credential.retire()
         self._store.reconfigure(config)
         if config.store_key != before.config.store_key:
             await self._use_store_key(config)

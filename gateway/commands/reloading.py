@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.app import Gateway
 from gateway.chores import repeat
+from gateway.commands.garbage import Freezer, free_gradually
 from gateway.config.loading import ConfigError, Loaded, load
 from gateway.config.schema import Config
 from gateway.config.values import Source, fingerprint
@@ -40,6 +41,7 @@ class ConfigFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._seen: dict[Path, bytes] = {}
+        self._freezer = Freezer()
 
     def load(self) -> Config:
         """The configuration to start with."""
@@ -75,9 +77,11 @@ class ConfigFile:
         await repeat(poll)
 
     async def _reload(self, gateway: Gateway) -> None:
+        before = gateway.core.agents
         try:
-            loaded = await asyncio.to_thread(self._load, self._in_force)
-            await gateway.reload(loaded.config)
+            with self._freezer.reloading(lambda: len(gateway.config.agents)):
+                loaded = await asyncio.to_thread(self._load, self._in_force)
+                await gateway.reload(loaded.config)
         except Exception as error:
             gateway.metrics.reloaded(False)
             expected = isinstance(error, ConfigError)
@@ -85,6 +89,7 @@ class ConfigFile:
             for problem in gateway.unapplied.failed:
                 logger.error("reload failed, and the last good configuration stays: %s", problem, exc_info=not expected)
         else:
+            free_gradually(before, before.by_name.values())
             self._in_force = loaded
             gateway.unapplied.failed, gateway.unapplied.missing_secrets = [], [*map(str, loaded.stale)]
             _report(loaded)

@@ -21,15 +21,7 @@ _DEFAULT_PORTS = {"http": "80", "https": "443"}
 class Addresses:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._trusts = functools.lru_cache(1024)(self._is_trusted)
-
-    def _is_trusted(self, address: str) -> bool:
-        try:
-            parsed = ipaddress.ip_address(address)
-        except ValueError:
-            return False
-        parsed = getattr(parsed, "ipv4_mapped", None) or parsed
-        return any(parsed in network for network in self._config.trusted_proxies)
+        self._trusts = functools.lru_cache(1024)(functools.partial(_is_trusted, config))
 
     def caller(self, request: web.BaseRequest) -> str:
         peer = request.remote or ""
@@ -74,6 +66,16 @@ class Addresses:
         """Where the resource at `path` is described: RFC 9728 puts the well-known part between host and path."""
         root = urlsplit(self.root(request))
         return f"{root.scheme}://{root.netloc}{METADATA_PATH}{root.path}{path}"
+
+
+def _is_trusted(config: Config, address: str) -> bool:
+    """It is not a method, because caching a method would put the whole configuration in a reference cycle."""
+    try:
+        parsed = ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
+    return any(parsed in network for network in config.trusted_proxies)
 
 
 def _under(root: str, agent_id: str) -> str:

@@ -28,7 +28,7 @@ class Front:
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         site, headers = self.site, http.headers
-        route = site.router.route(http.method, http.rel_url.raw_path)
+        route = site.route(http.method, http.rel_url.raw_path)
         envelope, bad_version = _negotiate(http, route)
         report = begin_report(headers, envelope.dialect.version, site.addresses.caller(http))
         if route.agent:

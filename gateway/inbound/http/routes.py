@@ -1,8 +1,6 @@
 """From a method and a path to what is asked for. A trailing slash never matters."""
 
-import functools
 import re
-from collections.abc import Callable
 from enum import Enum, auto
 from urllib.parse import unquote, urlsplit
 
@@ -53,9 +51,8 @@ class Router:
     def __init__(self, agents: Agents, public_url: str | None) -> None:
         self._agents = agents
         self._prefix = urlsplit(public_url or "").path
-        self.route: Callable[[str, str], Route] = functools.lru_cache(4096 + 2 * len(agents.by_name))(self._route)
 
-    def _route(self, method: str, raw_path: str) -> Route:
+    def route(self, method: str, raw_path: str) -> Route:
         """A proxy in front may have taken off the path of `public_url`, or left it on."""
         path = re.sub("//+", "/", raw_path).rstrip("/")
         for candidate in dict.fromkeys((self._below_prefix(path), path)):

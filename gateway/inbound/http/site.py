@@ -1,5 +1,6 @@
 """What the public listener serves under one configuration."""
 
+import functools
 import hashlib
 from collections.abc import Awaitable
 
@@ -24,7 +25,9 @@ class Site:
     def __init__(self, core: Core) -> None:
         self.core, self.config, self.limits = core, core.config, core.config.limits
         self.addresses = Addresses(core.config)
-        self.router = Router(core.agents, core.config.public_url)
+        # A cache inside the router would be a reference cycle, and would keep all agents alive after a reload.
+        router = Router(core.agents, core.config.public_url)
+        self.route = functools.lru_cache(4096 + 2 * len(core.agents.by_name))(router.route)
 
     def serve(self, route: Route, request: Request, http: web.BaseRequest) -> Awaitable[Reply]:
         if (origin := request.headers.get("Origin")) is not None:
@@ -80,7 +83,7 @@ class Site:
             "authorization_servers": self.core.authenticator.authorization_servers,
             "bearer_methods_supported": ["header"],
         }
-        if agent := self.router.route("POST", path).agent:
+        if agent := self.route("POST", path).agent:
             by_method = (scope for scopes in agent.config.method_scopes.values() for scope in scopes)
             document["scopes_supported"] = list(dict.fromkeys([*agent.config.scopes, *by_method]))
         return document
