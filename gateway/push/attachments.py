@@ -11,7 +11,7 @@ from gateway.protocol.errors import AgentError, GatewayError, Problem
 from gateway.protocol.model import Json
 from gateway.push import modes
 from gateway.push.outbox import Outbox
-from gateway.push.registrations import Registration
+from gateway.push.registrations import Details, Registration
 from gateway.store import formats
 from gateway.upstream.link import Link
 
@@ -28,6 +28,7 @@ class Attachment:
         self._push, self._link, self.registration = push, link, registration
         self._config_id = self.agent_config_id = config_id
         self._is_new_task = not registration.details.task_id
+        self.is_renewed = False  # the registration is one that an earlier call made
 
     @property
     def followed(self) -> bool:
@@ -40,13 +41,31 @@ class Attachment:
         by_url = str(uuid.uuid5(uuid.NAMESPACE_URL, self.registration.details.webhook["url"]))
         return self._config_id or (by_url if self._link.pair.caller.major else task_id)
 
+    async def renew(self, config_id: str | None) -> str | None:
+        """If the task already has this very webhook, go on with its registration, and return that one's id.
+
+        SDK clients send their webhook with each turn. A second registration would have an outbox of its own, whose
+        notifications could overtake those that wait in the first. A `config_id` of None matches any id.
+        """
+        push, details = self._push, self.registration.details
+        if not (details.task_id and modes.can_check(push.store, self._link.to)):
+            return None
+        for name, earlier in (await push.roster(self._link, details.task_id).registrations()).items():
+            if config_id in (None, name) and _is_same(earlier.details, details) and not earlier.is_inherited:
+                renewed = structs.replace(details, token=earlier.details.token)
+                self.registration, self.is_renewed = Registration(push.store, renewed, earlier.secret), True
+                return name
+        return None
+
     async def follow(self) -> None:
         """Keep the webhook from the agent, and follow the task. Raises if the caller or the task has too many."""
         push, details = self._push, self.registration.details
+        self.registration = Registration(push.store, structs.replace(details, followed=True))
+        if await self.renew(self.config_id(details.task_id)):
+            return
         if (await push.store.outboxes.counts_of(details.owner)).followed >= push.config.followed_per_caller:
             message = "The gateway follows too many of your unfinished tasks (`push.followed_per_caller`)."
             raise GatewayError(Problem.RATE_LIMITED, message, cause="push.followed_per_caller", retry_after=10)
-        self.registration = Registration(push.store, structs.replace(details, followed=True))
         if details.task_id:
             await push.roster(self._link, details.task_id).require_room(self.config_id(details.task_id))
 
@@ -87,6 +106,10 @@ class Attachment:
             outbox.check_at = now
         else:
             outbox.plan_check(now, self._push.config.check_seconds, followed=self.followed)
+
+
+def _is_same(one: Details, other: Details) -> bool:
+    return all(getattr(one, it) == getattr(other, it) for it in ("owner", "dialect", "webhook", "followed"))
 
 
 def _stop_checks(outbox: Outbox) -> None:

@@ -92,19 +92,24 @@ class PushConfigs:
         details = await _details(link, principal, task_id, config)
         attachment = Attachment(self, link, Registration(self.store, details), given_id)
         if relays:
+            if given_id or not link.pair.names_push_configs:
+                await attachment.renew(given_id or task_id)
+            elif earlier_id := await attachment.renew(None):
+                config["id"] = earlier_id  # with a new id, the agent would keep both and post everything twice
             attachment.agent_config_id = config.get("id", "")
-            await self._relay(link, attachment.registration, config)
+            await self._relay(link, attachment, config)
         else:
             await attachment.follow()
         return attachment
 
-    async def _relay(self, link: Link, registration: Registration, config: Json) -> None:
-        details = registration.details
+    async def _relay(self, link: Link, attachment: Attachment, config: Json) -> None:
+        registration, details = attachment.registration, attachment.registration.details
         if details.task_id and link.to.credential.personal and link.pair.builds_whole_tasks:
             # No token will be at hand to fetch it later.
             details.task = jsontext.write(await link.get_task(details.task_id))
         await registration.save()
-        link.sender.lease.on_end.append(lambda: _withdraw_if_refused(link, registration))
+        if not attachment.is_renewed:
+            link.sender.lease.on_end.append(lambda: _withdraw_if_refused(link, registration))
         config["url"] = f"{self.relay_url}/push/{registration.secret}"
         # Servers differ in which of the two they send back.
         config["token"] = details.token

@@ -1,0 +1,83 @@
+"""A task that waits for its caller and is then continued. SDK clients send their webhook again with each turn."""
+
+import pytest
+
+from tests.guarantees.stage import Stage, shared, shared_loop
+from tests.push.scenery import Hook, Worker, config_call, push_section, send_with, start_task
+from tests.support.upstream import rpc, send, until
+
+pytestmark = shared_loop
+
+
+@shared
+async def agents():
+    async with Worker() as relayed, Worker(push=False) as without, Worker(refuses=True) as picky:
+        yield {"relayed": relayed, "without": without, "picky": picky}
+
+
+@shared
+async def stage(tmp_path_factory, agents):
+    entries = {name: it.agent() for name, it in agents.items()}
+    entries["impatient"] = agents["picky"].agent(timeouts={"unchanged": 0.5})
+    running = Stage(tmp_path_factory.mktemp("turns"), {"agents": entries})
+    running.configure({"agents": entries, "push": push_section(running.url, check_seconds=3600, followed_per_caller=1)})
+    async with running:
+        yield running
+
+
+@pytest.mark.parametrize(("version", "named"), [("0.3", {}), ("1.0", {}), ("1.0", {"id": "mine"})])
+async def test_a_relayed_webhook_that_is_sent_again_keeps_one_order(version, named, stage, agents):
+    agent = agents["relayed"]
+    async with Hook(503) as hook:
+        task = await start_task(stage, "relayed", hook, version, **named)
+        first_id = agent.configs[task]["id"]
+        await agent.notify(stage.http, task, agent.move(task, "input-required"))
+        await stage.call("alice", "relayed", send_with({"url": hook.url, **named}, version, taskId=task))
+        hook.status = 200
+        await agent.notify(stage.http, task, agent.move(task, "completed"))
+        await until(lambda: len(hook.states) == 2)
+    assert hook.states == ["input-required", "completed"]
+    assert agent.configs[task]["id"] == first_id  # with another id, an agent would post everything twice
+
+
+async def test_a_turn_that_the_agent_refuses_leaves_the_webhook_in_place(stage, agents):
+    agent = agents["relayed"]
+    async with Hook() as hook:
+        task = await start_task(stage, "relayed", hook)
+        answer, agent.answer = agent.answer, lambda call: call.error(-32602, "That is no answer to my question.")
+        try:
+            assert (await stage.call("alice", "relayed", send_with({"url": hook.url}, taskId=task))).error
+        finally:
+            agent.answer = answer
+        assert len((await stage.call("alice", "relayed", config_call("List", task))).result["configs"]) == 1
+        assert await agent.notify(stage.http, task, agent.move(task, "completed")) == 200
+        await until(lambda: hook.states == ["completed"])
+
+
+@pytest.mark.parametrize("entry", ["without", "picky"])
+async def test_a_followed_webhook_that_is_sent_again_keeps_what_waits_and_counts_once(entry, stage, agents):
+    agent = agents[entry]
+    async with Hook(503) as hook:
+        task = await start_task(stage, entry, hook)
+        await until(lambda: hook.calls)
+        assert (await stage.call("alice", entry, send_with({"url": hook.url}, taskId=task))).result
+        agent.move(task, "completed")
+        hook.status = 200
+        await until(lambda: "completed" in hook.states)
+    assert hook.states == ["working", "completed"]
+
+
+@pytest.mark.parametrize("last_call", ["send", "cancel"])
+async def test_following_starts_again_when_the_caller_returns_after_the_checks_have_ended(last_call, stage, agents):
+    agent = agents["picky"]
+    async with Hook() as hook:
+        task = await start_task(stage, "impatient", hook)
+        agent.move(task, "input-required")
+        await until(lambda: "input-required" in hook.states)
+        await until(lambda: any(it.get("method") == "PushCheck" and it.get("task_id") == task for it in stage.log()))
+        if last_call == "send":
+            await stage.call("alice", "impatient", send(configuration={"returnImmediately": True}, taskId=task))
+        else:
+            await stage.call("alice", "impatient", rpc("CancelTask", {"id": task}))
+        agent.move(task, "canceled")
+        await until(lambda: "canceled" in hook.states)
