@@ -31,7 +31,7 @@ async def perform(
         sends_now = operation in SENDS and not request.report.joined
         if sends_now and IN_A_SEND in decoded.params.get("configuration", ()):
             await _attach_webhook(services, conversation, access, decoded.params["configuration"], grant)
-        if sends_now and grant.task_id:
+        if grant.task_id and (sends_now or operation is Operation.CANCEL):
             services.push.wake_after(link, grant.task_id)
         if operation in STREAMS:
             open_streams = services.metrics.open_streams(access.agent.name)

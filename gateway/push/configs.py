@@ -117,7 +117,10 @@ class PushConfigs:
         link.secrets |= {config["url"], registration.secret, details.token}
 
     def wake_after(self, link: Link, task_id: str) -> None:
-        """For a send that continues a task. If the task is followed, its next check is brought forward."""
+        """For a call that continues or cancels a task. If the task is followed, it is checked soon.
+
+        Its checks may have ended while it waited for its caller. An agent whose card offers push can be followed too.
+        """
 
         def check_now(outbox: Outbox) -> None:
             outbox.changed_at = formats.now()
@@ -129,7 +132,7 @@ class PushConfigs:
                     await self.outboxes.change(registration, memory, check_now)
 
         leases = link.sender.lease.leases
-        if not _has_push(link) and modes.can_follow(self.store, link.to):
+        if modes.can_follow(self.store, link.to):
             link.sender.lease.on_end.append(lambda: leases.detach(wake()))
 
     async def perform(
