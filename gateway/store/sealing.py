@@ -52,7 +52,10 @@ def _cipher(key: bytes, purpose: bytes) -> AESGCM:
 def load_sealer(config: Config, state_dir: Path | None) -> Sealer | None:
     """None for Redis without `store_key`. With no `state_dir`, the store is in memory and so is its key. It blocks."""
     if config.store_key:
-        return Sealer([key.get_secret_value() for key in config.store_key])
+        keys = [key.get_secret_value() for key in config.store_key]
+        if state_dir and (state_dir / KEY_FILE).exists():  # it has sealed what was stored before `store_key` was set
+            keys.append(_generated_key(state_dir / KEY_FILE))
+        return Sealer(keys)
     if config.redis:
         return None
     return Sealer([_generated_key(state_dir / KEY_FILE) if state_dir else secrets.token_urlsafe(32)])

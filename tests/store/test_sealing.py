@@ -36,6 +36,12 @@ def test_processes_that_share_a_folder_generate_one_private_key(tmp_path):
     assert (file.name, stat.S_IMODE(file.stat().st_mode)) == (KEY_FILE, 0o600)
 
 
+def test_what_a_generated_key_has_sealed_still_opens_once_store_key_is_set(tmp_path):
+    before, after = load_sealer(config(), tmp_path), load_sealer(config(store_key=NEW), tmp_path)
+    assert after.open(before.seal(b"old", b""), b"") == b"old"
+    assert before.open(after.seal(b"new", b""), b"") is None
+
+
 def test_redis_gets_no_generated_key(tmp_path):
     assert load_sealer(config(redis={"url": "redis://127.0.0.1:1"}), tmp_path) is None
 
