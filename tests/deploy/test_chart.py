@@ -48,13 +48,14 @@ def test_unsafe_or_mistaken_values_are_refused(example, values, remedy):
         render(example, **values)
 
 
-def test_the_chart_makes_a_store_key_only_for_redis_without_one():
+def test_a_render_without_a_cluster_makes_no_store_key_since_it_could_not_keep_it():
     def key_of(manifests):
         config = yaml.safe_load(find(manifests, "ConfigMap", NAME)["data"]["config.yaml"])
         return config.get("store_key"), bool(find(manifests, "Secret"))
 
     own = {"file": "/etc/secrets/gateway/store-key"}
-    assert key_of(render("production")) == ({"file": "/etc/a2a-gateway-store-key/key"}, True)
+    assert key_of(render("production")) == (None, False)
+    assert render("production") == render("production")
     assert key_of(render("production", config={"store_key": own})) == (own, False)
     assert key_of(render("single")) == (None, False)
 

@@ -2,7 +2,7 @@
 # `state_dir`. It becomes a ConfigMap, so write each secret as {file: /etc/secrets/NAME/KEY} or as ${VARIABLE}.
 # `grpc: {listen: "0.0.0.0:50051"}` adds that port to the pod, the Service and the network policy.
 # With `redis` and no `store_key`, the chart makes a key and keeps it in a Secret. Set your own if you deploy through
-# `helm template`, as Argo CD does: that cannot read the Secret, so each render would make another key.
+# `helm template`, as Argo CD does: that cannot read the Secret back, so the chart makes no key.
 config:
   shutdown:
     delay: 5   # still taking calls, while the cluster stops routing to the pod

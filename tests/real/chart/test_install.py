@@ -73,6 +73,23 @@ def test_an_example_installs_and_its_pod_is_admitted(namespace, example):
     assert namespace.admitted_pod()["spec"]["serviceAccountName"] == NAME
 
 
+def test_the_store_key_that_an_install_makes_outlives_an_upgrade(namespace):
+    def key():
+        return next(it["data"] for it in namespace.list("secrets") if it["metadata"]["name"] == f"{NAME}-store-key")
+
+    namespace.install("production")
+    first = key()
+    namespace.install("production", config={"log": {"level": "warning"}})
+    assert key() == first
+    assert yaml.safe_load(namespace.config())["store_key"] == {"file": "/etc/a2a-gateway-store-key/key"}
+
+
+def test_a_store_key_is_made_for_a_namespace_that_is_yet_to_be_created(cluster):
+    files = ["--values", DEPLOY / "helm/examples/production.yaml", "--values", "-"]
+    arguments = ["install", NAME, CHART, "--namespace", "new", "--create-namespace", "--dry-run=server", *files]
+    assert f"name: {NAME}-store-key" in cluster.helm(*arguments, input=yaml.safe_dump(WITHOUT_CUSTOM_KINDS))
+
+
 def test_a_wrong_configuration_is_not_installed(namespace):
     with pytest.raises(Refused, match=f"{NAME}-validate"):
         namespace.install("single", config=NO_SCOPES)

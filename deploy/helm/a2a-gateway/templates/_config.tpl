@@ -25,9 +25,15 @@
 {{- toYaml $config -}}
 {{- end -}}
 
-{{/* "true" if the chart supplies `store_key`. With SQLite, the gateway generates one on its volume. */}}
+{{/*
+"true" if the chart supplies `store_key`. With SQLite, the gateway generates one on its volume.
+Without a cluster to read, as in `helm template`, each render would replace the key, so the chart supplies none. Only
+then does the lookup give nothing: a cluster answers with a list, even for a namespace that does not exist yet.
+*/}}
 {{- define "gateway.makesStoreKey" -}}
-{{- if and .Values.config.redis (not .Values.config.store_key) -}}true{{- end -}}
+{{- if and .Values.config.redis (not .Values.config.store_key) -}}
+{{- if lookup "v1" "ConfigMap" .Release.Namespace "" -}}true{{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* The port of `config.grpc.listen`, or nothing. */}}
