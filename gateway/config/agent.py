@@ -202,7 +202,7 @@ class Agent(Section):
     )
     headers: Headers = Field(default_factory=_shared(Headers), description="Headers to and from the upstream.")
     extension_methods: list[ExtensionMethod] = Field(
-        default=[], description="JSON-RPC methods that pass untranslated. Isolation and hooks do not see them."
+        default=[], description="JSON-RPC methods that pass untranslated. Isolation and hooks cannot check them."
     )
     session_header: Settable | None = Field(
         default=None,
