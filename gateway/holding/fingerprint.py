@@ -12,6 +12,7 @@ from gateway.protocol.model import Json
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _checksummer = AESGCM(bytes(16))
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 class Fingerprint(msgspec.Struct, frozen=True, gc=False):
@@ -26,24 +27,19 @@ class Fingerprint(msgspec.Struct, frozen=True, gc=False):
 def fingerprint(owner: bytes, agent_id: str, key: str, params: Json, may_have_leaves: bool) -> Fingerprint:
     """The content is read from the model, so it is the same in each dialect and binding.
 
-    It leaves out `configuration`, which says how to answer and holds a webhook's secret. With a key it also leaves out
-    the `messageId`, because a program that builds its message again gets a new one.
+    It has every field that the agent gets, also those that A2A does not define. It leaves out `configuration`, which
+    says how to answer and holds a webhook's secret. With a key it also leaves out the `messageId`, because a program
+    that builds its message again gets a new one.
     """
     message = params["message"]
-    get = message.get
     content = (
         agent_id,
         owner,
         key.encode(errors="surrogatepass") if key else message["messageId"],
         bool(key),
-        message["role"],
         [*map(_with_checksums, message["parts"])] if may_have_leaves else message["parts"],
-        get("taskId") or None,
-        get("contextId") or None,
-        get("referenceTaskIds") or None,
-        get("extensions") or None,
-        get("metadata") or None,
-        params.get("metadata") or None,
+        _fields_but(("messageId", "parts"), message),
+        _fields_but(("message", "configuration"), params),
     )
     digest = sha256(_encode(content)).digest()
     stored, secret = digest[:16], digest[16:]
@@ -51,6 +47,11 @@ def fingerprint(owner: bytes, agent_id: str, key: str, params: Json, may_have_le
         return Fingerprint(stored, secret)
     name = sha256(_encode(content[:4])).digest()[:16]
     return Fingerprint(name, secret, stored.hex(), storable_id(owner, message["messageId"]))
+
+
+def _fields_but(left_out: tuple[str, ...], fields: Json) -> Json:
+    """Empty fields are left out too, because protobuf cannot tell them from absent ones."""
+    return {name: value for name, value in fields.items() if name not in left_out and value not in _EMPTY}
 
 
 def _with_checksums(part: Json) -> Json:

@@ -39,6 +39,12 @@ def test_the_configuration_and_the_order_of_keys_do_not_count():
     assert of(V1_0, b"", metadata={"a": 1, "b": 2}) == of(V1_0, b"", metadata={"b": 2, "a": 1}, configuration=webhook)
 
 
+def test_a_field_beyond_a2a_counts_and_an_empty_field_does_not():
+    commands = [None, {"resume": "yes"}, {"resume": "no"}, False]
+    assert len({of(V0_3, b"", "key", command=it).content for it in commands}) == len(commands)
+    assert of(V0_3, b"") == of(V1_0, b"", command=None, taskId="", extensions=[], metadata={})
+
+
 def test_the_caller_the_agent_and_every_id_count():
     changes = [{}, {"owner": b"bob-----"}, {"agent": "b"}, {"key": "1"}, {"key": "\udcff"}, {"metadata": {"a": 1}}]
     changes += [{name: "2"} for name in ("messageId", "taskId", "contextId")] + [{"referenceTaskIds": ["2"]}]
