@@ -9,6 +9,7 @@ from gateway.protocol import model
 from gateway.protocol.dialects import DIALECTS
 from gateway.protocol.dialects.shapes import Reading
 from gateway.protocol.model import Event
+from gateway.protocol.streams import Phase, StreamRules
 
 
 def note_answer(conversation: Conversation, attempt: Attempt, event: Event) -> Awaitable[None]:
@@ -22,16 +23,20 @@ def note_answer(conversation: Conversation, attempt: Attempt, event: Event) -> A
     return attempt.answer(answer)
 
 
-async def note_events(conversation: Conversation, attempt: Attempt, events: list[Event]) -> None:
+async def note_events(conversation: Conversation, attempt: Attempt, events: list[Event], rules: StreamRules) -> None:
     """Call this before a stream's events are written. Callers often hang up at the first settled state."""
     kind, body = event = events[-1]
     if kind == "message":
         await note_answer(conversation, attempt, event)
     elif kind == "artifactUpdate" or (state := body["status"]["state"]) not in model.SETTLED:
         attempt.name_task(conversation.ids[0])
-    # A continued task opens with the question that this send answers, which a repeat must not take for the outcome.
-    elif kind != "task" or state in model.FINISHED or attempt.task_id or not conversation.continued:
+    elif kind != "task" or state in model.FINISHED or not _may_be_old_question(conversation, attempt, rules):
         await note_answer(conversation, attempt, event)
+
+
+def _may_be_old_question(conversation: Conversation, attempt: Attempt, rules: StreamRules) -> bool:
+    """A continued task opens with the question that this send answers, which a repeat must not take for the outcome."""
+    return conversation.continued and not attempt.task_id and rules.phase is not Phase.DONE
 
 
 async def kept_outcome(conversation: Conversation, answer: Answer) -> Event | None:

@@ -5,6 +5,7 @@ Nothing that is read here reaches the caller. The task that is found is claimed 
 
 from __future__ import annotations
 
+import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import TYPE_CHECKING
@@ -16,9 +17,11 @@ from gateway.holding.fingerprint import storable_id
 from gateway.isolation import ids
 from gateway.isolation.keys import Key, Owner
 from gateway.isolation.records import Records
+from gateway.protocol import leaves
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.model import Json
 from gateway.protocol.operations import Operation
+from gateway.protocol.spelling import spell
 from gateway.upstream.errors import TOO_SLOW
 from gateway.upstream.link import Link
 
@@ -45,7 +48,8 @@ async def find_lost_task(
         with lease.deadline(_SECONDS, TOO_SLOW):
             async with aclosing(_candidates(link, grant)) as tasks:
                 async for task in tasks:
-                    if _holds(task, message_id, message) and await _may_be_lost(records, task["id"], message_id):
+                    is_match = await lease.memory.work(_holds, task, message_id, message)
+                    if is_match and await _may_be_lost(records, task["id"], message_id):
                         conversation = Conversation(request, access, grant, link, records, None, sending=True)
                         await conversation.release(("task", task))
                         return conversation.ids[0]
@@ -87,13 +91,19 @@ async def _candidates(link: Link, grant: Grant) -> AsyncGenerator[Json, None]:
 
 
 def _holds(task: Json, message_id: str, message: Json) -> bool:
-    """Scripts reuse ids, so the texts are compared too. Other parts are not, since agents respell numbers and files."""
+    """Many messages can share an id such as "1", so their files and data must be equal too.
+
+    With a random id the texts are enough, which also finds a message whose files the agent does not store.
+    """
+    names = ("text",) if ids.is_random_uuid(message_id) else ("text", "raw", "url", "data")
     sent = (it for it in task.get("history", ()) if it.get("messageId") == message_id)
-    return bool(task.get("id")) and any(_texts(it) == _texts(message) for it in sent)
+    return bool(task.get("id")) and any(_contents(it, names) == _contents(message, names) for it in sent)
 
 
-def _texts(message: Json) -> list[object]:
-    return [part.get("text") for part in message.get("parts", ())]
+def _contents(message: Json, names: tuple[str, ...]) -> list[object]:
+    """Numbers are read as floats, since an agent that uses protobuf gives 1 back as 1.0. A large value is not read."""
+    texts = (spell(part.get(name)) for part in message.get("parts", ()) for name in names)
+    return [json.loads(it, parse_int=float) if len(it) < leaves.LARGE else it for it in texts]
 
 
 async def _may_be_lost(records: Records, task_id: str, message_id: str) -> bool:

@@ -12,6 +12,7 @@ from gateway.core.conversation import Conversation
 from gateway.core.holding import kept_outcome, note_events
 from gateway.core.requests import Decoded, Events, Request
 from gateway.core.source import NOT_STREAMED, Source, follow, streams
+from gateway.holding.answers import Answer
 from gateway.protocol.errors import AgentError, GatewayError
 from gateway.protocol.model import Event, Json
 from gateway.protocol.operations import Operation
@@ -50,7 +51,7 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
             del first
             async for events in batches:
                 if attempt and not attempt.is_answered:
-                    await note_events(conversation, attempt, events)
+                    await note_events(conversation, attempt, events, rules)
                 if memory.held > LARGE_BYTES:
                     await _add_large(conversation, events, ready)
                 else:
@@ -62,6 +63,8 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
                 ready.clear()  # the wait for the next may take hours
                 if attempt:
                     attempt.delivered = attempt.is_answered
+        if attempt and not attempt.is_answered:  # only the stream's end shows that its last event was the outcome
+            await attempt.answer(Answer(conversation.ids[0]))
     except GatewayError as error:
         source.close()
         if ready:

@@ -162,9 +162,13 @@ class Attempt:
         lease.stop_holding()
 
     async def fail(self, error: GatewayError) -> None:
-        """The agent's refusal of a send is an answer. Once there is a task, only the loss of that task is one."""
+        """The agent's refusal of a send is an answer, and so is an error with which it ends the first try's stream.
+
+        A repeat only reads the task, and a failed read says nothing about the send unless the task is gone.
+        """
         if self.task_id:
-            is_answer = error.problem is Problem.TASK_NOT_FOUND
+            is_about_send = not self.joined or self.joined.error is not None
+            is_answer = error.problem is Problem.TASK_NOT_FOUND or (is_about_send and isinstance(error, AgentError))
         elif self.joined:
             is_answer = error.status == 200 or error.problem is Problem.OUTCOME_UNKNOWN
         else:
