@@ -30,12 +30,12 @@ async def test_they_count_in_their_own_dialect_and_for_or_against_their_agent(ht
             await until(lambda: len(agent.calls) == 3)
             abandoned.cancel()
 
-            (seen,) = (await document("overview", lambda it: it["agents"][0]["calls"] == 3))["agents"]
+            (seen,) = (await document("overview", lambda it: it["agents"][0]["calls"] == 4))["agents"]
             usage = await document("usage", lambda it: sum(map(sum, it["days"])) == 3)
             failures = (await document("failures", lambda it: len(it["failures"]) == 2))["failures"]
 
-    # The message that names the agent is not read for an unknown caller.
-    assert {it["reason"]: it.get("agent") for it in failures} == {"UNAUTHENTICATED": None, "ABANDONED": "a"}
+    # An unknown caller's message is not read, so its call counts for the default agent.
+    assert {it["reason"]: it.get("agent") for it in failures} == {"UNAUTHENTICATED": "a", "ABANDONED": "a"}
     wanted = {"v0": 1, "v1": 2, "failed": 1, "health": "degraded", "reason": "ABANDONED"}
     assert seen.items() >= (wanted | {"speaks": [["1.0", "grpc"]]}).items()
     assert {it["client"]: (it["v0"], it["v1"]) for it in usage["by_client"]} == {"current": (0, 2), "older": (1, 0)}

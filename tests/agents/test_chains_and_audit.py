@@ -84,8 +84,8 @@ async def door(agent, tmp_path_factory):
         }
         gateway = peers.Door(folder, config)
         gateway.env, gateway.grpc_agent = HOOKS, over_grpc
-        with await asyncio.to_thread(gateway.start):
-            yield gateway
+        yield await asyncio.to_thread(gateway.start)
+        gateway.kill()
 
 
 @shared

@@ -1,6 +1,7 @@
 """A send is never repeated, and neither an idle connection nor another agent costs a caller its call."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -112,7 +113,9 @@ async def test_an_agent_that_hangs_holds_up_no_other(world):
 
 
 async def test_an_agent_that_floods_its_stream_holds_up_no_other(world):
-    flood = gzip_bomb(b"", b": x\n")
+    # It names its task first, or the send would outlive its caller and read the whole flood.
+    opening = {"jsonrpc": "2.0", "result": {"task": world.upstream.task("flooded", "flood", "working")}}
+    flood = gzip_bomb(f"data: {json.dumps(opening)}\n\n".encode(), b": x\n")
     world.upstream.answer = lambda _: web.Response(body=flood, headers=SSE | {"Content-Encoding": "gzip"})
     flooded = asyncio.create_task(world.stage.call("alice", "a", send(stream=True)))
     await until(lambda: world.upstream.calls)
