@@ -53,7 +53,8 @@ def load_sealer(config: Config, state_dir: Path | None) -> Sealer | None:
     """None for Redis without `store_key`. With no `state_dir`, the store is in memory and so is its key. It blocks."""
     if config.store_key:
         keys = [key.get_secret_value() for key in config.store_key]
-        if state_dir and (state_dir / KEY_FILE).exists():  # it has sealed what was stored before `store_key` was set
+        # A generated key has sealed what SQLite stored before `store_key` was set.
+        if state_dir and not config.redis and (state_dir / KEY_FILE).exists():
             keys.append(_generated_key(state_dir / KEY_FILE))
         return Sealer(keys)
     if config.redis:
