@@ -140,7 +140,11 @@ class Courier:
                     recipient = await Recipient.admit(core, request, registration)
                     fetches = recipient.can_fetch and not as_it_came
                     with reply_deadline(request, recipient.access.agent):
-                        posted = await recipient.post(outbox, notification)
+                        headers, body = await recipient.prepare(outbox, notification)
+                        # A fetch or a hook can take so long that the webhook is deleted, or the lease runs out.
+                        if (fetches or recipient.access.agent.hooks) and not await self._is_ours(registration):
+                            return
+                        posted = await recipient.post(headers, body)
                 request.report.status = posted.status
                 if not is_accepted(posted.status):
                     raise not_accepted(posted.status)
@@ -150,6 +154,12 @@ class Courier:
                     raise Ended(Problem.NOT_FOUND, "The webhook is gone.") from None
                 withheld = _is_withheld_for_good(raised, fetched=fetches)
             await self._note_try(registration, request, notification, posted, fetched=fetches, withheld=withheld)
+
+    async def _is_ours(self, registration: Registration) -> bool:
+        """Whether the webhook still exists, and this process holds its outbox."""
+        core, key = self._core(), registration.address.key
+        row = await core.store.outboxes.read(key)
+        return bool(row and core.push.leaseholder.holds(row) and await core.store.get_blob(key))
 
     async def _note_try(
         self,

@@ -142,7 +142,7 @@ async def _post_without_queue(arrival: _Arrival) -> Result:
     if not notification:
         return _TAKEN
     try:
-        status = (await recipient.post(outbox, notification)).status
+        status = (await recipient.post(*await recipient.prepare(outbox, notification))).status
     except Withheld:
         raise _not_this_task() from None
     if not is_accepted(status):

@@ -114,9 +114,9 @@ class Recipient(Struct):
         text = await self.request.lease.memory.work(lambda: marks.hide(secrets.hide_in_result(text, patterns), shown))
         return text, [*agent.upstream.secrets, *tokens, details.token, self.registration.secret]
 
-    async def post(self, outbox: Outbox, notification: Notification) -> Posted:
-        """One try. Whatever is posted has its tokens hidden, and passes the gate, the hooks and the address guard."""
-        request, details, push = self.request, self.registration.details, self.core.push
+    async def prepare(self, outbox: Outbox, notification: Notification) -> tuple[dict[str, str], bytes]:
+        """The headers and body of one try. The content has its tokens hidden, and passes the gate and the hooks."""
+        request, details = self.request, self.registration.details
         memory, hooks = request.lease.memory, self.access.agent.hooks
         text = notification.event
         if not is_posted_as_it_came(outbox, notification):
@@ -125,11 +125,14 @@ class Recipient(Struct):
         await self.release(event[1], details.task_id)
         request.report.context_id = outbox.context_id
         event = await present(request, event, self.records, hooks and Hooked(hooks, request, self.access), {})
-        headers, body = await memory.work(
+        return await memory.work(
             relay.encode, event, request.envelope.dialect, details.webhook, notification.id, request.report.lost
         )
-        status = await push.webhooks.post(details.webhook["url"], headers, body, push.config.allow_hosts)
-        return Posted(status, len(body))
+
+    async def post(self, headers: dict[str, str], body: bytes) -> Posted:
+        """Post what `prepare` has made, through the guard on webhook addresses."""
+        push, url = self.core.push, self.registration.details.webhook["url"]
+        return Posted(await push.webhooks.post(url, headers, body, push.config.allow_hosts), len(body))
 
     async def _parse(self, text: jsontext.Buffer) -> Event:
         memory = self.request.lease.memory

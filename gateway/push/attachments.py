@@ -91,8 +91,10 @@ class Attachment:
             return
         memory = link.sender.lease.memory
         await push.outboxes.change(registration, memory, self._plan_first_check)
-        for replaced in await push.roster(link, task_id).put(self.config_id(task_id), registration):
-            if replaced.details.followed:
+        for name, replaced in (await push.roster(link, task_id).put(self.config_id(task_id), registration)).items():
+            if replaced.details.followed or name == self.agent_config_id:
+                if (await push.outboxes.read(replaced, memory))[0].waiting:  # whole tasks make up for what is dropped
+                    await push.outboxes.change(registration, memory, _post_whole_tasks)
                 await replaced.delete()
             else:  # the agent may have kept both, and then its own notifications still pass
                 await push.outboxes.change(replaced, memory, _stop_checks)
@@ -110,6 +112,10 @@ class Attachment:
 
 def _is_same(one: Details, other: Details) -> bool:
     return all(getattr(one, it) == getattr(other, it) for it in ("owner", "dialect", "webhook", "followed"))
+
+
+def _post_whole_tasks(outbox: Outbox) -> None:
+    outbox.whole = True
 
 
 def _stop_checks(outbox: Outbox) -> None:

@@ -42,8 +42,8 @@ class Roster:
         if len(followed - {config_id}) >= MAX_WEBHOOKS:
             raise GatewayError(Problem.INVALID_PARAMS, f"The task has {MAX_WEBHOOKS} webhooks. Delete one first.")
 
-    async def put(self, config_id: str, registration: Registration) -> list[Registration]:
-        """Returns those that it replaces: the one with this id, and the oldest if there are too many."""
+    async def put(self, config_id: str, registration: Registration) -> dict[str, Registration]:
+        """Returns those that it replaces, by id: the one with this id, and the oldest if there are too many."""
         while True:
             before, version = await self._read()
             others = [(name, it.secret) for name, it in before.items() if name != config_id]
@@ -51,4 +51,4 @@ class Roster:
             value = self._sealer.seal(msgpack.encode(secrets), self._key)
             row = Row(self._key, bytes(8), os.urandom(8), value, formats.today() + registration.details.keep_days)
             if await self._store.outboxes.write(row, version):
-                return [it for it in before.values() if it.secret not in secrets.values()]
+                return {name: it for name, it in before.items() if it.secret not in secrets.values()}

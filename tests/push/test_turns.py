@@ -1,5 +1,7 @@
 """A task that waits for its caller and is then continued. SDK clients send their webhook again with each turn."""
 
+import asyncio
+
 import pytest
 
 from tests.guarantees.stage import Stage, shared, shared_loop
@@ -38,6 +40,44 @@ async def test_a_relayed_webhook_that_is_sent_again_keeps_one_order(version, nam
         await until(lambda: len(hook.states) == 2)
     assert hook.states == ["input-required", "completed"]
     assert agent.configs[task]["id"] == first_id  # with another id, an agent would post everything twice
+
+
+async def test_a_webhook_that_is_replaced_gets_no_more_retries_and_its_successor_misses_nothing(stage, agents):
+    agent = agents["relayed"]
+    async with Hook(503) as old, Hook() as new:
+        task = await start_task(stage, "relayed", old, id="mine")
+        await agent.notify(stage.http, task, agent.write(task, "one"))
+        await until(lambda: stage.metric("push_waiting_webhooks"))
+        await stage.call("alice", "relayed", config_call("Create", task, id="mine", url=new.url))
+
+        async def nothing_waits():
+            return not await stage.metric("push_waiting_webhooks")
+
+        await until(nothing_waits)
+        await agent.notify(stage.http, task, agent.move(task, "completed"))
+        await until(lambda: new.states == ["completed"])
+    assert new.texts == ["one"]
+
+
+async def test_a_webhook_that_is_deleted_while_its_task_is_fetched_gets_no_post(stage, agents):
+    agent, asked, deleted = agents["relayed"], asyncio.Event(), asyncio.Event()
+
+    async def slow_to_read(call):
+        if call.json["method"] == "GetTask" and not asked.is_set():
+            asked.set()
+            await deleted.wait()
+        return agent.complete(call)
+
+    async with Hook() as hook:
+        task = await start_task(stage, "relayed", hook, "0.3", id="mine")
+        agent.answer = slow_to_read
+        delivery = asyncio.create_task(agent.notify(stage.http, task, agent.move(task, "completed")))
+        await asked.wait()
+        assert (await stage.call("alice", "relayed", config_call("Delete", task, id="mine"))).result == {}
+        deleted.set()
+        await delivery
+        await until(lambda: any(it.get("method") == "PushDelivery" and it.get("task_id") == task for it in stage.log()))
+    assert hook.calls == []
 
 
 async def test_a_turn_that_the_agent_refuses_leaves_the_webhook_in_place(stage, agents):
