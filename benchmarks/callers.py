@@ -22,6 +22,7 @@ class Target:
     redis: Process
     upstream: Process
     admin_port: int = 0
+    grpc_port: int = 0  # if it is not the port of `process`
 
 
 def send_0_3(serial: int, method: bytes, word: bytes, more_parts: bytes = b"") -> bytes:

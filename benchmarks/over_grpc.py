@@ -29,7 +29,7 @@ class Caller:
     def __init__(self, channel: grpc.aio.Channel, token: str) -> None:
         self.stub, self._metadata = A2AServiceStub(channel), [("authorization", f"Bearer {token}")]
 
-    def _request(self, word: str) -> proto.SendMessageRequest:
+    def request(self, word: str) -> proto.SendMessageRequest:
         message = proto.Message(
             message_id=f"3e550000-0000-4000-8000-{next(SERIALS):012x}",
             role=proto.ROLE_USER,
@@ -39,14 +39,14 @@ class Caller:
         return proto.SendMessageRequest(request=message, configuration=proto.SendMessageConfiguration(blocking=True))
 
     async def send(self) -> None:
-        task = (await self.stub.SendMessage(self._request("send"), metadata=self._metadata)).task
+        task = (await self.stub.SendMessage(self.request("send"), metadata=self._metadata)).task
         text, figures = task.artifacts[0].parts
         found = task.status.state, text.text, figures.data.data, task.metadata, len(task.history)
         if found != (proto.TASK_STATE_COMPLETED, wire.ANSWER, *_STRUCTS, 1):
             raise Failure(f"wrong reply: {str(task)[:300]}")
 
     async def stream(self, word: str) -> None:
-        call = self.stub.SendStreamingMessage(self._request(word), metadata=self._metadata)
+        call = self.stub.SendStreamingMessage(self.request(word), metadata=self._metadata)
         first, *updates, last = [event async for event in call]
         texts = [event.artifact_update.artifact.parts[0].text for event in updates]
         if not first.HasField("task") or texts != [wire.event_text(n) for n in range(wire.EVENTS)]:
@@ -62,7 +62,7 @@ _STRUCTS = [proto.DataPart(data=value).data for value in (wire.FIGURES, wire.MET
 async def callers(target: Target, count: int) -> AsyncIterator[list[Caller]]:
     """They share a connection, as gRPC's callers do."""
     options = [("grpc.enable_http_proxy", 0)]
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{target.process.port}", options) as channel:
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{target.grpc_port or target.process.port}", options) as channel:
         try:
             yield [Caller(channel, target.token)] * count
         except grpc.aio.AioRpcError as error:

@@ -14,7 +14,8 @@ from benchmarks.contenders import render
 from benchmarks.lab import ROOT, Lab, open_lab
 from benchmarks.measuring import WRONG, Round, Sample, failed, load, longest_wait, take_turns
 from benchmarks.wide_calls import Call
-from benchmarks.wide_cases import CASES, CONNECTIONS, Case, Setting
+from benchmarks.wide_cases import CASES
+from benchmarks.wide_setting import CONNECTIONS, Case, Setting
 from benchmarks.wire import Json
 from tests.support.ports import free_port
 
@@ -47,7 +48,8 @@ def start_gateway(program: Path, lab: Lab, changes: Json) -> Target:
     # A folder with the hook alone: the repository on the path would replace the gateway that `program` installed.
     shutil.copy(ROOT / "benchmarks/wide_hook.py", lab.folder)
     process = lab.start([program, "serve", "--config", path], port, {"PYTHONPATH": str(lab.folder)})
-    return Target(process, "", lab.token, lab.redis, lab.upstream, admin_port)
+    grpc_port = int(changes["grpc"]["listen"].rpartition(":")[2]) if "grpc" in changes else 0
+    return Target(process, "", lab.token, lab.redis, lab.upstream, admin_port, grpc_port)
 
 
 async def _stall(target: Target, call: Call) -> float:
@@ -69,7 +71,7 @@ def prepare(case: Case, lab: Lab, target: Target, size: int, rounds: int, second
             await call.make(caller)
 
     async def one_round() -> Sample:
-        sample = await load(target, connections, 0 if case.counted else seconds, act, each)
+        sample = await load(target, connections, 0 if case.counted else seconds, act, each, call.connect)
         sample["unit_us"] = sample["cpu_us"] / (size if case.unit else 1)
         if case.unit:
             sample["stall_ms"] = await _stall(target, call)

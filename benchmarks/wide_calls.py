@@ -5,10 +5,11 @@ Asking and checking are apart, so that parsing a large reply is not timed as a s
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple
 
 from benchmarks import wire
-from benchmarks.callers import SERIALS, Caller, is_task_0_3, result_of, send_0_3
+from benchmarks.callers import SERIALS, Caller, Target, callers, is_task_0_3, result_of, send_0_3
 from benchmarks.processes import Failure
 from benchmarks.wire import Json
 
@@ -31,13 +32,15 @@ class Reply(NamedTuple):
         return [result_of(line[5:], self.serial) for line in self.body.split(b"\n") if line.startswith(b"data:")]
 
 
-Ask = Callable[[Caller], Awaitable[Reply]]
+Connect = Callable[[Target, int], AbstractAsyncContextManager[list[Any]]]
+Ask = Callable[[Any], Awaitable[Reply]]  # takes a connection that `Call.connect` has opened
 
 
 class Call(NamedTuple):
     ask: Ask
     is_right: Callable[[Reply], bool]
     status: int = 200
+    connect: Connect = callers
 
     def check(self, reply: Reply) -> Reply:
         if reply.status != self.status or not self.is_right(reply):

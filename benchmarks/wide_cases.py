@@ -8,14 +8,11 @@ import json
 import random
 import re
 import signal
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from benchmarks import wire
-from benchmarks.callers import Caller, Target, callers
+from benchmarks import wide_backlog, wide_cards, wide_repeats, wire
+from benchmarks.callers import Caller, callers
 from benchmarks.lab import Lab
-from benchmarks.measuring import load
 from benchmarks.wide_calls import (
     VERSION_1_0,
     Call,
@@ -29,51 +26,9 @@ from benchmarks.wide_calls import (
     rpc,
     send,
 )
+from benchmarks.wide_setting import NAMES, Case, Setting, numbered_agents
 from benchmarks.wide_upstream import SKILLS, WEBHOOK_TOKEN
 from benchmarks.wire import Json
-
-CONNECTIONS = 32
-_NAMES = itertools.count()
-
-
-@dataclass
-class Setting:
-    """A running gateway, and the size to prepare for. `calls` is how many will be made, for a `counted` case."""
-
-    lab: Lab
-    target: Target
-    size: int
-    calls: int
-
-    async def once(self, call: Call) -> Reply:
-        async with callers(self.target, 1) as (caller,):
-            return await call.make(caller)
-
-    async def repeat(self, call: Call, times: int) -> None:
-        left = iter(range(times))
-
-        async def share(caller: Caller) -> None:
-            for _ in left:
-                await call.make(caller)
-
-        await load(self.target, CONNECTIONS, 0, share, 1)
-
-    def new_tokens(self) -> Iterator[str]:
-        """One for each call, all of the usual caller, and signed beforehand."""
-        return iter([self.lab.sign(jti=str(next(_NAMES))) for _ in range(self.calls)])
-
-    def new_caller(self) -> str:
-        return self.lab.sign_quickly(sub=f"user-{next(_NAMES)}@example.com")
-
-    def send(self, agent: str = "v1", tokens: Iterator[str] | None = None) -> Call:
-        supply = tokens or itertools.repeat(self.lab.token)
-        return Call(lambda caller: send(caller, agent, next(supply)), has_task_0_3)
-
-    def send_1_0(self, agent: str) -> Call:
-        return Call(
-            lambda caller: rpc(caller, agent, self.lab.token, b"SendMessage", params_1_0(), VERSION_1_0),
-            lambda reply: is_task_1_0(reply.result()),
-        )
 
 
 async def plain(at: Setting) -> Call:
@@ -148,7 +103,7 @@ async def no_token(at: Setting) -> Call:
 
 async def forged_token(at: Setting) -> Call:
     """401, another forged signature on every call"""
-    signed, noise = at.lab.token.rpartition(".")[0], random.Random(next(_NAMES))
+    signed, noise = at.lab.token.rpartition(".")[0], random.Random(next(NAMES))
 
     def forged() -> str:
         # The leading zero keeps it below the modulus, so that it is refused only after the arithmetic.
@@ -166,13 +121,13 @@ async def over_limit(at: Setting) -> Call:
 
 async def push(at: Setting) -> Call:
     """Push relay: a 1.0 status update, to a 0.3 webhook as the fetched task"""
-    message = {"messageId": f"n-{next(_NAMES)}", "role": "user", "parts": [{"kind": "text", "text": "notify me"}]}
+    message = {"messageId": f"n-{next(NAMES)}", "role": "user", "parts": [{"kind": "text", "text": "notify me"}]}
     webhook = {"url": f"{at.lab.origin}/webhook", "token": WEBHOOK_TOKEN}
     params = wire.encode({"message": message, "configuration": {"pushNotificationConfig": webhook}})
     register = Call(lambda caller: rpc(caller, "v1", at.lab.token, b"message/send", params), has_task_0_3)
     task = (await at.once(register)).result()
-    async with callers(Target(at.lab.upstream, "", "", at.lab.redis, at.lab.upstream), 1) as (agent,):
-        relay = json.loads((await http(agent, "GET /relay", "")).body)
+    async with callers(at.mock, 1) as (agent,):
+        relay = json.loads((await http(agent, "GET /relay/me", "")).body)
     update = {"taskId": task["id"], "contextId": task["contextId"], "status": {"state": "TASK_STATE_COMPLETED"}}
     line, body = f"POST {urlsplit(relay['url']).path}", wire.encode({"statusUpdate": update})
     return Call(lambda caller: http(caller, line, relay["token"], body), lambda reply: not reply.body, 202)
@@ -243,7 +198,7 @@ async def derived_id(at: Setting) -> Call:
     """Send, in a new context that the caller names"""
 
     async def ask(caller: Caller) -> Reply:
-        name = f"session-{next(_NAMES)}"
+        name = f"session-{next(NAMES)}"
         parts = [{"kind": "text", "text": f"context {name}"}]
         params = wire.encode({"message": {"messageId": name, "contextId": name, "role": "user", "parts": parts}})
         return await rpc(caller, "v1", at.lab.token, b"message/send", params)
@@ -285,7 +240,7 @@ async def reload(at: Setting) -> Call:
     path = at.lab.folder / f"{at.target.process.port}-gateway.yaml"
 
     async def ask(caller: Caller) -> Reply:
-        name = f"renamed-{next(_NAMES)}"
+        name = f"renamed-{next(NAMES)}"
         path.write_text(re.sub(r"\b(agent-0|renamed-\d+):", f"{name}:", path.read_text(), count=1))
         at.target.process.child.send_signal(signal.SIGHUP)
         while (reply := await send(caller, name, at.lab.token)).status == 404:
@@ -293,23 +248,6 @@ async def reload(at: Setting) -> Call:
         return reply
 
     return Call(ask, has_task_0_3)
-
-
-@dataclass(frozen=True)
-class Case:
-    prepare: Callable[[Setting], Awaitable[Call]]
-    size: int = CONNECTIONS
-    of: str = "connections"
-    # Set when the size is that of one call: what its cost is divided by. Such calls are made one at a time.
-    unit: str = ""
-    # A round is a fixed number of calls, because each uses something up.
-    counted: bool = False
-    # Changes to the configuration. With these, each size gets a gateway of its own.
-    changes: Callable[[Lab, int], Json] | None = None
-
-
-def _agents(lab: Lab, count: int) -> Json:
-    return {"agents": {f"agent-{n}": {"url": f"{lab.origin}/v1/agent-{n}"} for n in range(count)}}
 
 
 def _quotas(lab: Lab, connections: int) -> Json:
@@ -336,15 +274,18 @@ CASES = {
         Case(exchange, counted=True),
         *map(Case, (card, no_token, forged_token, over_limit, push)),
         Case(many_callers, 10_000, "callers", changes=lambda lab, size: {}),
-        Case(many_agents, 1_000, "agents", changes=_agents),
+        Case(many_agents, 1_000, "agents", changes=numbered_agents),
         Case(derived_id),
         Case(quota, changes=_quotas),
         Case(hooks, 1, "hooks", changes=_hooks),
         Case(resumed, wire.EVENTS, "events", "event"),
-        Case(reload, 1_000, "agents", "agent", changes=_agents),
+        Case(reload, 1_000, "agents", "agent", changes=numbered_agents),
         Case(list_tasks, 10, "tasks", "task"),
         Case(history, 1_000, "messages", "message"),
         Case(data, 100_000, "values", "value"),
         Case(large_event, 1_000, "kB", "kB"),
+        *wide_repeats.CASES,
+        *wide_backlog.CASES,
+        *wide_cards.CASES,
     )
 }

@@ -1,6 +1,6 @@
 """The mock of the wide benchmark: `python -m benchmarks.wide_upstream PORT JWKS_FILE`.
 
-It adds large replies, `GetTask`, REST, a token endpoint and a webhook to the plain mock. What reaches it in another
+It adds large replies, `GetTask`, REST, a token endpoint and webhooks to the plain mock. What reaches it in another
 form than it should is refused with 400, which the caller's check then reports.
 """
 
@@ -8,6 +8,7 @@ import asyncio
 import functools
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import wire
@@ -15,9 +16,16 @@ from benchmarks.callers import is_task_0_3
 from benchmarks.upstream import LAST_CHUNK, STREAM_HEAD, Agent, Dialect, Ids, Request, chunk
 from benchmarks.wire import Json
 
-SKILLS = [
-    {"id": f"skill-{n}", "name": f"Skill {n}", "description": wire.ANSWER, "tags": ["revenue"]} for n in range(10)
-]
+
+def skills(count: int) -> list[Json]:
+    return [
+        {"id": f"skill-{n}", "name": f"Skill {n}", "description": wire.ANSWER, "tags": ["revenue"]}
+        for n in range(count)
+    ]
+
+
+SKILLS = skills(10)
+_SLOW_SECONDS = 0.5
 WEBHOOK_TOKEN = "webhook-token"
 _EXCHANGED = "exchanged-token"
 
@@ -79,25 +87,59 @@ def answer_cut(request: Request, dialect: Dialect, call: Json, task_id: str) -> 
         request.writer.close()
 
 
+class DownWebhooks:
+    """A group of webhooks that refuse every post until they are told to recover."""
+
+    def __init__(self) -> None:
+        self._missing = 0
+        self._artifacts: defaultdict[str, list[Json]] = defaultdict(list)
+        self._drained = asyncio.Event()
+
+    def take(self, request: Request) -> None:
+        if not self._missing:
+            request.reply(b"", b"503 Service Unavailable")
+            return
+        update = json.loads(request.body)["artifactUpdate"]
+        self._artifacts[update["taskId"]].append(update["artifact"])
+        request.reply(b"")
+        self._missing -= 1
+        if not self._missing:
+            self._drained.set()
+
+    async def recover(self, posts: int) -> dict[str, list[Json]]:
+        """Accept that many posts, and return their artifacts by task."""
+        self._missing = posts
+        await self._drained.wait()
+        return self._artifacts
+
+
 class WideAgent(Agent):
     def __init__(self, port: int, jwks: bytes) -> None:
         super().__init__(port, jwks)
         capabilities = {"streaming": True, "pushNotifications": True}
         self.v1.card = wire.encode(json.loads(self.v1.card) | {"skills": SKILLS, "capabilities": capabilities})
         self._rest_task = wire.encode({"task": self.v1.finished})
-        self._relay: Json = {}
+        self._relays: dict[str, Json] = {}
+        self._down: defaultdict[str, DownWebhooks] = defaultdict(DownWebhooks)
 
     async def route(self, request: Request, dialect: Dialect) -> None:
-        match request.path:
-            case b"/rest/message:send":
+        match request.path.decode().split("/")[1:]:
+            case ["rest", "message:send"]:
                 dialect.read({"method": "SendMessage", "params": json.loads(request.body)})
                 request.reply(Ids(None).fill(self._rest_task))
-            case b"/token":
+            case ["token"]:
                 require(b"requested_token_use=on_behalf_of" in request.body, "not an on-behalf-of request")
                 request.reply(wire.encode({"access_token": _EXCHANGED, "token_type": "Bearer", "expires_in": 3600}))
-            case b"/relay":
-                request.reply(wire.encode(self._relay))
-            case b"/webhook":
+            case ["relay", name]:
+                request.reply(wire.encode(self._relays.pop(name)))
+            case ["down", group]:
+                self._down[group].take(request)
+            case ["recover", group, posts]:
+                request.reply(wire.encode(await self._down[group].recover(int(posts))))
+                del self._down[group]
+            case ["skills", count]:
+                request.reply(wire.encode(json.loads(self.v1.card) | {"skills": skills(int(count))}))
+            case ["webhook"]:
                 require(request.headers[b"x-a2a-notification-token"].decode() == WEBHOOK_TOKEN, "wrong token")
                 require(is_task_0_3(json.loads(request.body)), "not a 0.3 task")
                 request.reply(b"", b"202 Accepted")  # the relay passes this on, and never says it by itself
@@ -135,8 +177,11 @@ class WideAgent(Agent):
                 request.reply(ids.fill(dialect.task))
             case "cut":
                 answer_cut(request, dialect, call, f"cut-{argument}-{ids.task.decode()}")
-            case "notify":
-                self._relay = params["configuration"]["taskPushNotificationConfig"]
+            case "notify" | "start":
+                self._relays[argument] = params["configuration"]["taskPushNotificationConfig"]
+                request.reply(ids.fill(dialect.task if word == "notify" else dialect.opening))
+            case "slow":
+                await asyncio.sleep(_SLOW_SECONDS)
                 request.reply(ids.fill(dialect.task))
             case _:
                 await super().answer(request, dialect, call)

@@ -12,13 +12,20 @@ from benchmarks.callers import Target, callers
 from benchmarks.lab import ROOT, open_lab
 from benchmarks.measuring import WRONG, take_turns
 from benchmarks.processes import Failure
-from benchmarks.wide_cases import CASES, Setting
+from benchmarks.wide_cases import CASES
+from benchmarks.wide_setting import Setting
 
 PROGRAM = Path(sys.executable).with_name("a2a-gateway")
 GATEWAY = functools.partial(contenders.gateway, PROGRAM)
 SIZE = 4
 # Each keeps the length, so that the framing stays right.
-TAMPERINGS = [(b"completed", b"submitted"), (b"COMPLETED", b"SUBMITTED"), (b"-314", b"-324"), (b"Skill", b"Spill")]
+TAMPERINGS = [
+    (b"token 0", b"token 1"),
+    (b"completed", b"submitted"),
+    (b"COMPLETED", b"SUBMITTED"),
+    (b"-314", b"-324"),
+    (b"Skill", b"Spill"),
+]
 
 
 def tampered(body):
