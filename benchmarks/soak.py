@@ -34,6 +34,8 @@ OPEN_CONVERSATIONS = 200
 PAGE_CACHE_BYTES = 16_000 * 1024
 ALLOWED_GROWTH = 0.02  # of resident memory, over the last third of the run
 ALLOWED_RATIO = 15  # for ten times the bytes
+# A fetched task must hold what was streamed, or the gateway ends a resumed stream with an error.
+ARTIFACT = {"artifactId": "a", "parts": [{"text": "word " * 50}]}
 
 
 def page_cache(folder):
@@ -61,11 +63,11 @@ class Agent(Upstream):
         if method != "SendStreamingMessage":
             if ending == "broken":
                 return web.Response(status=500, text="<html>")
-            return call.result({"task": task | {"history": [message]}} if message else task)
+            return call.result({"task": task | {"history": [message]}} if message else task | {"artifacts": [ARTIFACT]})
         await call.open_stream({"task": task | {"status": {"state": "TASK_STATE_WORKING"}}})
         for _ in range(5):
             await asyncio.sleep(0.05)
-            await call.emit({"artifactUpdate": {"artifact": {"artifactId": "a", "parts": [{"text": "word " * 50}]}}})
+            await call.emit({"artifactUpdate": {"artifact": ARTIFACT}})
         if ending == "never":
             await asyncio.Event().wait()
         elif ending == "broken":
