@@ -23,13 +23,16 @@ async def list_agents(core: Core, request: Request, root: str, query: str) -> Re
         raise error
     request.lease.take_shares({("agents", principal.owner): _SHARE_FACTOR})
     await catalog.wait_for_cards()
-    complete, pieces = catalog.complete, []
+    complete = catalog.complete
+    pieces: list[bytes] = []
     async for found in catalog.search(principal, words):
         if found:
-            pieces.append(b",".join(jsontext.write(_entry(root, agent.name, summary)) for agent, summary in found))
-            await request.lease.memory.grow(2 * len(pieces[-1]), wait_for_room=False)  # the body is a second copy
+            entries = b",".join(jsontext.write(_entry(root, agent.name, summary)) for agent, summary in found)
+            pieces += [b",", entries] if pieces else [entries]
+            await request.lease.memory.grow(2 * len(entries), wait_for_room=False)  # the body is a second copy
     request.reply_headers["Cache-Control"] = "private"
-    return Result(b'{"agents":[%b],"complete":%b}' % (b",".join(pieces), jsontext.write(complete)))
+    # The list can have tens of megabytes, and each copy of it holds up other calls, so it is joined only once.
+    return Result(b"".join([b'{"agents":[', *pieces, b'],"complete":%b}' % jsontext.write(complete)]))
 
 
 def _entry(root: str, agent_id: str, summary: Summary | None) -> Json:
