@@ -95,17 +95,18 @@ class Courier:
         """None if there is nothing to do, or this process no longer has the lease."""
         core = self._core()
         try:
-            registration = await core.push.outboxes.registration_at(address)
+            found = await core.push.outboxes.find(address)
         except UnknownKey:
             if monotonic() > self._warned_at + _WARN_SECONDS:
                 self._warned_at = monotonic()
                 logger.warning("a webhook's outbox is sealed with a key that is not in `store_key`; list that key too")
             raise
-        if not registration:
+        if not found:
             return None
+        registration, row = found
         with self._leases.budget.reserve(core.config.limits, {}) as memory:
-            outbox, row = await core.push.outboxes.read(registration, memory)
-        if not row or not core.push.leaseholder.holds(row):
+            outbox = await core.push.outboxes.open(registration, row, memory)
+        if not core.push.leaseholder.holds(row):
             return None
         is_running = outbox.state not in model.SETTLED
         return _Plan(registration, outbox.send_at, outbox.check_at, is_running, is_failing=outbox.failures > 0)
@@ -185,7 +186,9 @@ class Courier:
                 outbox.note_failure(now)
             return []
 
-        await push.outboxes.queue(registration, request.lease.memory, note)
+        # An accepted post only shrinks the outbox, so it skips the check of the bounds, which may ask the store.
+        write = push.outboxes.change if accepted else push.outboxes.queue
+        await write(registration, request.lease.memory, note)
         if withheld or expired:
             push.outboxes.dropped["withheld" if withheld else "expired"] += 1
 

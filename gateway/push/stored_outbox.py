@@ -53,8 +53,8 @@ class StoredOutboxes:
         """It serves this process's waiters in their order of arrival."""
         return self._locks.setdefault((registration.address.key, purpose), asyncio.Lock())
 
-    async def registration_at(self, address: Address) -> Registration | None:
-        """None if it has ended, and then the outbox is deleted. Raises `UnknownKey`."""
+    async def find(self, address: Address) -> tuple[Registration, Row] | None:
+        """None if there is no work, or if the registration has ended, which deletes the outbox. Raises `UnknownKey`."""
         row, sealer = await self._store.outboxes.read(address.key), self._store.sealer
         if not row or not row.ticket:
             return None
@@ -62,19 +62,23 @@ class StoredOutboxes:
             raise UnknownKey(Problem.UNAVAILABLE, "The gateway cannot open the webhook's outbox.")
         if not (registration := await Registration.load(self._store, f"/push/{secret.decode()}")):
             await self._store.outboxes.delete(address.key)
-        return registration
+            return None
+        return registration, row
 
     async def read(self, registration: Registration, memory: Reservation) -> tuple[Outbox, Row | None]:
         row = await self._store.outboxes.read(registration.address.key)
         if not row:
             return Outbox(whole=registration.details.takes_whole_tasks), None
+        return await self.open(registration, row, memory), row
+
+    async def open(self, registration: Registration, row: Row, memory: Reservation) -> Outbox:
         try:
             async with asyncio.timeout(_ROOM_SECONDS):
                 await memory.grow(len(row.value) * _COPIES, wait_for_room=True)
         except TimeoutError:
             message = "The gateway holds too many large bodies (`limits.buffered_bytes`)."
             raise GatewayError(Problem.UNAVAILABLE, message, fault="overloaded", retry_after=1) from None
-        return await memory.work(_open, registration, row.value), row
+        return await memory.work(_open, registration, row.value)
 
     async def change(self, registration: Registration, memory: Reservation, change: Callable[[Outbox], T]) -> T:
         """Apply `change` to the outbox as it is stored. If another process writes first, it is applied afresh."""
