@@ -1,7 +1,8 @@
 """The gateway's CPU and memory for following tasks: `python -m benchmarks.following 1000 10000`.
 
-The agent has no push notifications, and holds a subscription open for each task. It, the caller and the webhook run in
-this process. Every webhook must get its task's outcome, or there is no number.
+The agent has no push notifications, and holds a subscription open for each task. With `--polled` it refuses
+subscriptions instead. It, the caller and the webhook run in this process. Every webhook must get its task's outcome, or
+there is no number.
 """
 
 import argparse
@@ -32,8 +33,8 @@ _STEP_SECONDS = 600
 class _Peers:
     """The agent and the webhook."""
 
-    def __init__(self) -> None:
-        self.port = free_port()
+    def __init__(self, *, polled: bool) -> None:
+        self.port, self.polled = free_port(), polled
         self.subscribed: dict[str, asyncio.Event] = {}
         self.told_working: set[str] = set()
         self.told_completed: set[str] = set()
@@ -56,6 +57,9 @@ class _Peers:
         task = self._task(task_id)
         if body["method"] != "SubscribeToTask":
             return web.json_response(reply | {"result": task if body["method"] == "GetTask" else {"task": task}})
+        if self.polled:
+            self.subscribed.setdefault(task_id, asyncio.Event())
+            return web.json_response(reply | {"error": {"code": -32004, "message": "This agent does not stream."}})
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await stream.prepare(request)
         await stream.write(f"data: {json.dumps(reply | {'result': {'task': task}})}\n\n".encode())
@@ -100,7 +104,7 @@ async def _measure(gateway: Process, peers: _Peers, count: int) -> str:
     held, added = gateway.cpu_seconds(), gateway.memory_kib("VmRSS") - at_rest
     for number, done in enumerate([*peers.subscribed.values()]):
         done.set()
-        if number % 100 == 99:
+        if number % 100 == 99 and not peers.polled:  # polls are spread out already
             await _until(lambda: len(peers.told_completed) > number - 100, "finished")  # noqa: B023
     await _until(lambda: len(peers.told_completed) == count, "finished")
     cells = (
@@ -114,8 +118,8 @@ async def _measure(gateway: Process, peers: _Peers, count: int) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-async def _run(count: int, folder: Path, store: Json) -> str:
-    peers, port = _Peers(), free_port()
+async def _run(count: int, folder: Path, store: Json, *, polled: bool) -> str:
+    peers, port = _Peers(polled=polled), free_port()
     agent = {"url": f"http://127.0.0.1:{peers.port}/rpc", "version": "1.0", "scopes": [], "push": "follow"}
     config = store | {
         "listen": f"127.0.0.1:{port}",
@@ -140,11 +144,13 @@ async def _run(count: int, folder: Path, store: Json) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="+", type=int)
+    parser.add_argument("--polled", action="store_true", help="the agent refuses subscriptions")
+    options = parser.parse_args()
     print("| Tasks | Memory added | For each | CPU while quiet | CPU to start one | CPU to finish one |")
-    for count in parser.parse_args().counts:
+    for count in options.counts:
         with tempfile.TemporaryDirectory() as folder, Redis(folder) as redis:
             store = {"redis": {"url": redis.url, "timeout": 20}, "store_key": _KEY}
-            print(asyncio.run(_run(count, Path(folder), store)), flush=True)
+            print(asyncio.run(_run(count, Path(folder), store, polled=options.polled)), flush=True)
 
 
 if __name__ == "__main__":

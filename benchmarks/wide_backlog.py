@@ -1,6 +1,7 @@
 """Workloads of the wide benchmark: notifications queue up while their webhooks are down, and are then all delivered.
 
-The cost includes registering the webhooks and queueing the notifications.
+The cost includes registering the webhooks and queueing the notifications. On a busy machine it also includes
+more failed tries, because the webhooks stay down until everything is queued.
 """
 
 import asyncio
@@ -73,5 +74,5 @@ def _queueing(lab: Lab, size: int) -> Json:
 
 CASES = (
     Case(backlog, 10, "notifications", "notification", changes=_queueing),
-    Case(many_backlogs, 50, "webhooks", "webhook", changes=_queueing),
+    Case(many_backlogs, 10, "webhooks", "webhook", changes=_queueing),
 )
