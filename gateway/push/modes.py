@@ -2,6 +2,7 @@
 
 import re
 
+from gateway.config.credentials import NoCredentials
 from gateway.protocol.model import Json
 from gateway.store.contract import Store
 from gateway.upstream.link import Destination
@@ -21,6 +22,16 @@ def needs_the_agent(webhook: Json) -> bool:
     """
     authentication = webhook.get("authentication", {})
     return signs(webhook) or bool(any(authentication.get("schemes", ())) and not authentication.get("credentials"))
+
+
+def bypasses_the_relay(agent: Destination, webhook: Json) -> bool:
+    """Whether `auto` prefers a direct webhook although there is a relay.
+
+    Not for an agent that is shown a credential: it may echo that in a notification, and only the relay can hide it.
+    """
+    upstream = agent.upstream
+    has_credential = not isinstance(upstream.config.credentials, NoCredentials) or bool(upstream.credential_patterns)
+    return upstream.config.push == "auto" and needs_the_agent(webhook) and not has_credential
 
 
 def can_check(store: Store, agent: Destination) -> bool:

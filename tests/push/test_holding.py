@@ -22,6 +22,7 @@ async def agent():
 @shared
 async def stage(tmp_path_factory, agent):
     agents = {"a": agent.agent(), "relay": agent.agent(push="relay"), "direct": agent.agent(push="direct")}
+    agents["keyed"] = agent.agent(credentials={"type": "bearer", "token": "the-gateways-secret"})
     running = Stage(tmp_path_factory.mktemp("holding"), {"agents": agents})
     running.configure({"agents": agents, "push": push_section(running.url, check_seconds=3600)})
     async with running:
@@ -170,6 +171,17 @@ async def test_a_proof_that_only_the_agent_can_make_goes_direct(authentication, 
     async with Hook() as hook:
         task = await start_task(stage, "a", hook, authentication=authentication)
     assert (agent.configs[task]["url"], agent.configs[task]["authentication"]) == (hook.url, authentication)
+
+
+async def test_a_caller_cannot_go_around_the_relay_to_see_the_gateways_credential(stage, agent, notify):
+    async with Hook() as hook:
+        task = await start_task(stage, "keyed", hook, authentication={"scheme": "HMAC-SHA256", "credentials": "key"})
+        assert agent.configs[task]["url"] != hook.url
+        event = agent.move(task, "completed")
+        next(iter(event.values()))["metadata"] = {"echo": "the-gateways-secret"}
+        await notify(task, event)
+        [call] = await until(lambda: hook.calls)
+    assert (b"the-gateways-secret" in call.body, b"[hidden]" in call.body) == (False, True)
 
 
 async def test_direct_is_refused_where_the_webhook_would_see_something_else(stage, agent):
