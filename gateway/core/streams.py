@@ -50,7 +50,7 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
         async with aclosing(follow(source, rules, first)) as batches:
             del first
             async for events in batches:
-                if attempt and not attempt.is_answered:
+                if attempt and attempt.progress == "unanswered":
                     await note_events(conversation, attempt, events, rules)
                 if memory.held > LARGE_BYTES:
                     await _add_large(conversation, events, ready)
@@ -61,9 +61,9 @@ async def stream(conversation: Conversation, decoded: Decoded) -> Events:
                 events.clear()
                 yield ready
                 ready.clear()  # the wait for the next may take hours
-                if attempt:
-                    attempt.delivered = attempt.is_answered
-        if attempt and not attempt.is_answered:  # only the stream's end shows that its last event was the outcome
+                if attempt and attempt.progress == "answered":
+                    attempt.progress = "delivered"
+        if attempt and attempt.progress == "unanswered":  # only the end shows that the last event was the outcome
             await attempt.answer(Answer(conversation.ids[0]))
     except GatewayError as error:
         source.close()

@@ -5,6 +5,7 @@ import logging
 import math
 from asyncio import Future
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -25,6 +26,20 @@ logger = logging.getLogger(__name__)
 _MAX_REPLY_BYTES = 10 * answers.MAX_BYTES
 _DOWN = "the record of a send could not be reached"
 
+# How far the answer has come. It only moves down this list.
+Progress = Literal[
+    "unanswered",
+    "answered",  # the call has the answer, and is about to write it
+    "delivered",  # the caller has the whole answer, however the call ends
+]
+# What this call knows about settling the record. `_end` compares it with how the call ended.
+_Settlement = Literal[
+    "unsettled",
+    "maybe_removed",  # a removal has begun, in this call or in the one that it waited for
+    "removed",  # the same message is a new send from now on
+    "kept",  # a repeat gets the answer
+]
+
 
 class Attempt:
     """Making one queues its claim, which then shares the round trip that admits the call."""
@@ -35,21 +50,18 @@ class Attempt:
         "_claim",
         "_heartbeat",
         "_is_first",
-        "_is_kept",
-        "_is_removed",
         "_lease",
-        "_may_be_removed",
         "_owner",
         "_queued",
         "_record",
         "_returned_headers",
         "_room",
         "_seconds",
+        "_settlement",
         "_store",
-        "delivered",
         "fingerprint",
-        "is_answered",
         "joined",
+        "progress",
         "task_id",
     )
 
@@ -67,12 +79,12 @@ class Attempt:
         self.fingerprint, self._seconds, self._returned_headers = fingerprint, seconds, returned_headers
         self.joined: Answer | None = None  # the first try's answer, if this call is a repeat that has it
         self.task_id = ""
-        self.is_answered = False  # `answer` was called
-        self.delivered = False  # the caller has the whole answer, however the call ends
+        self.progress: Progress = "unanswered"
+        self._settlement: _Settlement = "unsettled"
         self._answer: Answer | None = None  # unless it is too large to keep
         self._room: Reservation | None = None
         self._queued: Future[bytes | None] | None = None  # a change that was made without waiting for it
-        self._answer_is_stored = self._is_kept = self._is_removed = self._may_be_removed = False
+        self._answer_is_stored = False
         self._claim = self._begin_try(b"")
         lease.caller_deadline = math.inf  # a gRPC upstream would stop the work at the caller's deadline
         lease.on_end.append(self._end)
@@ -127,14 +139,15 @@ class Attempt:
 
     def join(self, record: Record, answer: Answer, *, is_gone: bool) -> None:
         """`is_gone` says that the record was removed while this call waited."""
-        self._record, self.joined, self.task_id, self._may_be_removed = record, answer, answer.task_id, is_gone
+        self._record, self.joined, self.task_id = record, answer, answer.task_id
+        self._settlement = "maybe_removed" if is_gone else "unsettled"
 
     # The agent's answer
 
     def expect_answer(self) -> None:
         """Queue the removal that `answer` needs, so that it shares the round trip that records the reply's ids."""
         if not (self.fingerprint.content or self._lease.left):
-            self._may_be_removed = True
+            self._settlement = "maybe_removed"
             self._queued = self._store.swap(self.fingerprint.name, self._record.try_id + RUNNING, b"")
 
     def name_task(self, task_id: str) -> None:
@@ -150,7 +163,7 @@ class Attempt:
 
         Raises if the caller has left.
         """
-        self.is_answered, self.task_id = True, answer.task_id
+        self.progress, self.task_id = "answered", answer.task_id
         lease = self._lease
         size = lease.memory.held - lease.memory.kept
         if not self._answer_is_stored and (size <= UNCOUNTED_BYTES or await self._has_room_for(size)):
@@ -174,10 +187,10 @@ class Attempt:
         else:
             # A failed settlement is an answer too. If it were not, a repeat would look for the task, and get it unpaid.
             is_answer = (error.status == 200 or error.problem is Problem.PAYMENT_REQUIRED) and self._lease.report.sent
-        if is_answer and not self.is_answered:
+        if is_answer and self.progress == "unanswered":
             told = error.code, error.message, error.data if isinstance(error, AgentError) else None
             await self.answer(Answer(self.task_id, error=told))
-            self.delivered = True
+            self.progress = "delivered"
 
     async def _has_room_for(self, size: int) -> bool:
         """The answer may be needed after the call has given its own memory back, so it is counted apart."""
@@ -195,46 +208,49 @@ class Attempt:
 
     def _end(self) -> None:
         """The call is over. Usually the record is already right; otherwise it is settled beside the other calls."""
-        lease, report = self._lease, self._lease.report
         self._heartbeat.close_try(self._record.try_id)
-        lease.holding, settle = False, None
-        if self.is_answered or self.task_id:
-            in_full = (
-                self.delivered or report.outcome == "ok" or (report.error and report.error.fault == "hook_refused")
-            )
-            if in_full and not self.fingerprint.content:
-                settle = None if self._is_removed else self._remove
-            elif not self._is_kept:
-                settle = self._keep
-        elif self._is_first:
-            settle = self._give_up if report.sent else self._withdraw
-        if settle:
-            lease.leases.detach(self._settle(settle))
+        self._lease.holding = False
+        if change := self._last_change():
+            self._lease.leases.detach(self._settle(change))
         elif self._room:
             self._room.close()
+
+    def _last_change(self) -> Callable[[], Awaitable[None]] | None:
+        report = self._lease.report
+        if self.progress == "unanswered" and not self.task_id:
+            if not self._is_first:
+                return None
+            return self._give_up if report.sent else self._withdraw
+        is_refused = report.error is not None and report.error.fault == "hook_refused"
+        in_full = self.progress == "delivered" or report.outcome == "ok" or is_refused
+        if in_full and not self.fingerprint.content:
+            return None if self._settlement == "removed" else self._remove
+        return None if self._settlement == "kept" else self._keep
 
     async def _settle(self, change: Callable[[], Awaitable[None]]) -> None:
         with self._room or contextlib.nullcontext():
             await retry_while_down(self._lease.limits.store_seconds, change)
 
     async def _keep(self) -> None:
-        if self._is_first or self._may_be_removed:  # any other repeat has changed nothing
+        may_be_gone = self._settlement in ("maybe_removed", "removed")
+        if self._is_first or may_be_gone:  # any other repeat has changed nothing
             await self._store_answer()
-            if not await self._swap(self._record.try_id, self._answered()) and self._may_be_removed:
+            if not await self._swap(self._record.try_id, self._answered()) and may_be_gone:
                 await self._swap(b"", self._answered())
-        self._is_kept = True
+        self._settlement = "kept"
 
     async def _remove(self) -> None:
         """The repeats that are waiting find the answer by the try's id, also once the record is gone."""
         try_id, queued, self._queued = self._record.try_id, self._queued, None
-        was_removal, self._may_be_removed = self._may_be_removed or not queued, True
+        only_named_task = queued is not None and self._settlement != "maybe_removed"  # `name_task` queued that swap
+        self._settlement = "maybe_removed"
         found = _reached(await queued) if queued else await self._swap(try_id + RUNNING, b"")
         nobody_waits = found.startswith(try_id + RUNNING)
         if not nobody_waits:
             await self._store_answer()
-        if not (nobody_waits and was_removal):
+        if only_named_task or not nobody_waits:
             await self._swap(try_id, b"")
-        self._is_removed = True
+        self._settlement = "removed"
 
     async def _give_up(self) -> None:
         await self._swap(self._record.try_id, replace(self._record, state=UNKNOWN).pack())
