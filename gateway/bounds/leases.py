@@ -170,7 +170,7 @@ class Lease(Struct, eq=False):
 
     def raise_if_aborted(self) -> None:
         if self.aborted:
-            raise self.aborted.noting() from None
+            raise self.aborted.copy() from None
 
     def let_finish(self) -> None:
         """Lift the abort or deadline that stopped the call, so that it can write its last answer."""
@@ -230,7 +230,7 @@ class Scope:
         elif kind is asyncio.CancelledError and task and not task.cancelling():
             lease.raise_if_aborted()
             if overdue and due < monotonic():
-                raise overdue.noting() from None
+                raise overdue.copy() from None
 
 
 def _too_many(complaint: str) -> GatewayError:

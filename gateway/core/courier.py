@@ -229,7 +229,7 @@ class Courier:
 def _room(gate: Gate, shares: Shares, limit: int) -> Iterator[None]:
     claim = Claim(gate, shares)
     if not claim.fits(1, limit):
-        raise _NO_ROOM.noting()
+        raise _NO_ROOM.copy()
     claim.add(1)
     try:
         yield

@@ -39,7 +39,7 @@ def explain(raised: Exception, request: Request) -> GatewayError:
     _drop_frames(raised)
     if isinstance(error, CallerLeft):  # the listener reports this as a disconnection, and not as a failure
         return error
-    report.error = error = error.noting() if isinstance(error, AgentError) else _with_outcome(error, request)
+    report.error = error = error.copy() if isinstance(error, AgentError) else _with_outcome(error, request)
     report.outcome = "agent_error" if isinstance(error, AgentError) else _OUTCOMES[error.problem.party]
     request.lease.end_work()
     return error
@@ -63,7 +63,7 @@ def _with_outcome(error: GatewayError, request: Request) -> GatewayError:
     if serious and report.task_id and operation in EVENTS:
         facts["taskId"] = report.task_id
         notes.append(f"Get task {report.task_id[:200]} to learn its state.")
-    error = error.noting(**facts)
+    error = error.copy(**facts)
     if facts.get("delivery") == "unknown":
         error.retry_after = None  # HTTP libraries repeat a request that gets one
     error.message = " ".join([error.message, *notes])

@@ -111,7 +111,7 @@ class Core(Services):
                 if envelope.operation:
                     agent.policy.authorise_method(principal, envelope.operation)
         except GatewayError as error:
-            lease.abort(error.noting())
+            lease.abort(error.copy())
 
     def _find_agent(self, request: Request) -> Agent | None:
         agent = self.agents.find(request.agent_id)

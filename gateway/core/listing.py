@@ -157,8 +157,8 @@ class Listing:
             return None if self._filtered else _unreadable(task_id, error.code, "The agent no longer has this task.")
         its_own = isinstance(error, AgentError) or error.problem is Problem.INVALID_AGENT_RESPONSE
         if self._filtered or not (its_own or error.fault == "error_page" or "replica" in error.facts):
-            raise error.noting(taskId=task_id)
-        self._failures.append(error.noting())
+            raise error.copy(taskId=task_id)
+        self._failures.append(error.copy())
         return _unreadable(task_id, error.code, error.message)
 
 

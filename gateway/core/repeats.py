@@ -97,9 +97,9 @@ async def resolve(
     request.reply_headers["Idempotent-Replayed"] = "true"
     try:
         if answer.error:
-            raise _UNSETTLED.noting() if answer.error[0] == Problem.PAYMENT_REQUIRED.code else AgentError(*answer.error)
+            raise _UNSETTLED.copy() if answer.error[0] == Problem.PAYMENT_REQUIRED.code else AgentError(*answer.error)
         if not (answer.task_id or answer.event):
-            raise _NOT_KEPT.noting()
+            raise _NOT_KEPT.copy()
         return await _grant_read(services.store, request, access, decoded, records, answer.task_id) or grant
     except GatewayError as error:
         await attempt.fail(error)
@@ -118,7 +118,7 @@ async def _follow_table(
         step = next_step(record, attempt.fingerprint.content)
         if step is Step.REFUSE_OTHER_CONTENT:
             request.report.joined = False
-            raise _OTHER_CONTENT.noting()
+            raise _OTHER_CONTENT.copy()
         if record and step is Step.JOIN:
             attempt.join(record, await attempt.read_answer(record) or Answer(record.task_id), is_gone=False)
             return
@@ -131,7 +131,7 @@ async def _follow_table(
         elif record and (task_id := await search(record)):
             record = await attempt.change(record, UNKNOWN, ANSWERED, task_id)
         elif step is Step.SEARCH_OR_REFUSE:
-            raise _UNKNOWN.noting()
+            raise _UNKNOWN.copy()
         else:
             is_first, record = await attempt.take_over(record)
             if is_first:

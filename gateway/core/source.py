@@ -171,7 +171,7 @@ class Source:
         except (Broken, _Silent) as error:
             if isinstance(error, Dropped):  # a subscription would bring the same content as an event again
                 self._subscribes = False
-            return self._end(error.noting())
+            return self._end(error.copy())
         return self._end(None) if events is None else await self._release(events)
 
     async def read_late(self, *, changed: bool) -> list[Event] | Closed:
@@ -210,7 +210,7 @@ class Source:
         except GatewayError as error:
             if not released:
                 raise
-            self._failure = error.noting()
+            self._failure = error.copy()
         return released
 
     def _end(self, cut: GatewayError | None) -> Closed:
@@ -248,11 +248,11 @@ class Source:
         conversation, lease, link = self.conversation, self._lease, self.conversation.link
         pace = self._pace = self._pace or Pace(link.timeouts.reply)
         if not conversation.ids[0]:
-            raise ENDED_EARLY.noting()
+            raise ENDED_EARLY.copy()
         if changed:
             pace.note_change()
         elif pace.quiet > link.timeouts.unchanged:
-            raise _UNCHANGED.noting()
+            raise _UNCHANGED.copy()
         while True:
             crowd = len(lease.leases.open) if self._closed or pace.failures else 0
             await pace.wait(link.last_reply_bytes, spread=crowd / _TRIES_PER_SECOND)
@@ -327,9 +327,9 @@ class Source:
 
     def _giving_up(self, failure: GatewayError) -> GatewayError:
         if refuses_caller(failure):
-            return failure.noting(taskId=self.conversation.ids[0])
+            return failure.copy(taskId=self.conversation.ids[0])
         silent = self._closed and isinstance(self._closed.cut, _Silent)
-        error = (_SILENT if silent else ENDED_EARLY).noting(**failure.facts)
+        error = (_SILENT if silent else ENDED_EARLY).copy(**failure.facts)
         # An agent's own words may quote the caller's, so they stay out of the log.
         error.cause = f"it could not be resumed: {failure.cause or failure.problem.name}"
         error.fault, error.remedy = failure.fault, failure.remedy

@@ -120,7 +120,7 @@ async def _add_large(conversation: Conversation, events: list[Event], ready: lis
         for event in events:
             shown.append(await conversation.present(event))
     except GatewayError as error:
-        failure = error.noting()
+        failure = error.copy()
     ready += await request.lease.memory.work(lambda: [_encode(request, it) for it in shown])
     if failure:
         raise failure

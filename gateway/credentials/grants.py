@@ -85,7 +85,7 @@ class GrantedCredential(Credential, Generic[T]):
         obtain = partial(self._obtain, key, token)
         outcome = self._grants.get(key) or self._refusals.get(key) or await self._flights.join(key, obtain)
         if isinstance(outcome, GatewayError):
-            raise outcome.noting()
+            raise outcome.copy()
         if time.time() >= outcome.renew and key not in self._refusals:
             self._flights.start(key, obtain)
         return outcome.value
@@ -110,7 +110,7 @@ class GrantedCredential(Credential, Generic[T]):
             issued = await self._request(token)
         except GatewayError as error:
             # A copy, because the traceback would keep the caller's token alive.
-            refusal = self._refusals[key] = error.noting()
+            refusal = self._refusals[key] = error.copy()
             if key == _OWN and not self._failing:
                 _log.warning("Cannot get the gateway's own credentials: %s; %s", error.cause, error.remedy)
             self._failing = True

@@ -118,7 +118,7 @@ class GatewayError(Exception):
         self.challenge = challenge
         self.facts = facts or {}
 
-    def noting(self, **facts: str) -> Self:
+    def copy(self, **facts: str) -> Self:
         """A copy with more facts and no traceback. Many calls may share one error, so change or raise only a copy."""
         copy = Exception.__new__(type(self), self.message)
         copy.__dict__.update(self.__dict__, facts=facts | self.facts)

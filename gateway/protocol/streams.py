@@ -275,7 +275,7 @@ class StreamRules:
 
     def _close_without_task(self, cut: GatewayError | None) -> list[Event]:
         if cut and cut.problem is Problem.UPSTREAM_TIMEOUT:
-            raise cut.noting()
+            raise cut.copy()
         if not self._gathered:
             raise GatewayError(Problem.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event.")
         if cut:
@@ -340,7 +340,7 @@ class StreamRules:
         if state not in _UNSUCCESSFUL and (
             self._seen.holds_more_than(task) or (only_messages and self._seen.transcript.may_lack_answer(task))
         ):
-            raise TEXT_MISSING.noting()
+            raise TEXT_MISSING.copy()
         self._last = None
         events = self._hold_last(self._seen.advance(task))
         self._last = streamed or self._last or (self._current_status() if events and state in model.FINISHED else None)

@@ -76,7 +76,7 @@ class CardSearch:
                 async with asyncio.timeout(seconds) as deadline:
                     return await self._search(replica, credentials, deadline)
             except (HttpError, TimeoutError) as error:
-                failure = transport_error(error) if isinstance(error, HttpError) else TOO_SLOW.noting()
+                failure = transport_error(error) if isinstance(error, HttpError) else TOO_SLOW.copy()
                 self.unanswered.append(replica)
                 self.connected |= not isinstance(error, ConnectFailed)
         raise failure

@@ -178,7 +178,7 @@ class Discovery:
             if entry is None or not _is_answer(entry) or now >= entry.fresh_until + _STALE_SECONDS:
                 entry = await asyncio.shield(fetch)
         if isinstance(entry.outcome, GatewayError):
-            raise entry.outcome.noting()
+            raise entry.outcome.copy()
         return entry.outcome
 
     async def any_card(self, agent_id: str, viewer: Viewer) -> Json:
@@ -236,9 +236,9 @@ class Discovery:
             self.new_ids.left += _REFUND_IF_FOUND * new_id
             entry = _Entry(card, size, monotonic() + CARD_SECONDS)
         except Guarded as error:
-            entry = _Entry(error.noting(), 0, monotonic() + CARD_SECONDS)
+            entry = _Entry(error.copy(), 0, monotonic() + CARD_SECONDS)
         except GatewayError as error:
-            entry, last = _Entry(error.noting(), 0, monotonic() + _RETRY_SECONDS), self.cached_cards.get(key)
+            entry, last = _Entry(error.copy(), 0, monotonic() + _RETRY_SECONDS), self.cached_cards.get(key)
             if last and _is_answer(last) and error.problem in (Problem.UPSTREAM_FAILED, Problem.UPSTREAM_TIMEOUT):
                 entry.outcome, entry.size = last.outcome, last.size
             elif ahead or (search.unanswered and not search.connected):

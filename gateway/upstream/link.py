@@ -335,7 +335,7 @@ class Link:
 
     def _unreachable(self, error: NotConnected) -> GatewayError:
         if self.tag and self.has_replicas:
-            error = error.noting(replica="gone")
+            error = error.copy(replica="gone")
             error.message = "The agent's replica that holds this conversation is gone. If it stays so, start a new one."
         return error
 
@@ -471,5 +471,5 @@ class Events:
                 link.withhold(exchange)
             if not events:
                 raise
-            self._failure = error.noting()
+            self._failure = error.copy()
         return events

@@ -54,7 +54,7 @@ def test_a_result_carries_the_callers_id():
 
 
 def test_our_own_errors_carry_their_facts_in_both_versions():
-    error = GatewayError(Problem.UPSTREAM_FAILED, "down", cause="10.1.2.3").noting(delivery="not_sent")
+    error = GatewayError(Problem.UPSTREAM_FAILED, "down", cause="10.1.2.3").copy(delivery="not_sent")
     facts = {"requestId": "req", "delivery": "not_sent"}
     assert written(JsonRpcEnvelope(V0_3), error)[1]["error"]["data"] == {"reason": "UPSTREAM_FAILED", **facts}
     info = {"@type": INFO, "reason": "UPSTREAM_FAILED", "domain": "a2a-gateway", "metadata": facts}

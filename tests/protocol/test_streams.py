@@ -64,7 +64,7 @@ def run(caller, upstream, updates, *, broken=False, show=brief, **how):
         if rules.phase is Phase.CHECKING:
             seen += rules.take(Closed())
         if rules.phase is not Phase.DONE:
-            raise ENDED_EARLY.noting()
+            raise ENDED_EARLY.copy()
     except GatewayError as error:
         return [*map(show, seen), "text missing" if error.message == TEXT_MISSING.message else error.code]
     return [*map(show, seen)]

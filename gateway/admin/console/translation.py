@@ -193,7 +193,7 @@ class _Translator:
             self._take_events(values, events)
             events += self._rules.take(Closed())
             if self._rules.phase is not Phase.DONE:
-                raise ENDED_EARLY.noting()
+                raise ENDED_EARLY.copy()
         except GatewayError as error:
             failure = [self._failure(error)]
             note = "" if isinstance(error, AgentError) else _ADDED_ERROR

@@ -69,7 +69,7 @@ class Connection:
                 message = "The body does not match its `Content-Encoding` or `Transfer-Encoding`."
                 raise GatewayError(Problem.PARSE_ERROR, message) from None
             if isinstance(error, ConnectionError):
-                raise CALLER_LEFT.noting() from None
+                raise CALLER_LEFT.copy() from None
             raise
         return body
 

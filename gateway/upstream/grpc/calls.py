@@ -243,7 +243,7 @@ class GrpcReply:
         code, message = error.code(), error.details() or ""
         # In an open stream this status comes from a proxy's limit on its length, so it counts as a broken connection.
         if code is Code.DEADLINE_EXCEEDED and not opened:
-            raise TOO_SLOW.noting()
+            raise TOO_SLOW.copy()
         if code in (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED):
             raise Broken(f"gRPC {code.name}")  # its message may be the agent's, and quote a secret
         status = _STATUSES.get(code, _AGENT_ERROR)

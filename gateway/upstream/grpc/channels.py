@@ -110,7 +110,7 @@ class Server:
         except BaseException as error:
             channel.release()
             if isinstance(error, NotConnected):
-                raise error.noting() from None
+                raise error.copy() from None
             raise
         return channel
 
