@@ -83,7 +83,7 @@ class PushConfigs:
         given_id, relays = config.get("id", ""), has_push and self._relays(link.to)
         if link.pair.names_push_configs:
             config.setdefault("id", str(uuid.uuid4()))
-        prefers_direct = not relays or modes.bypasses_the_relay(link.to, config)
+        prefers_direct = modes.prefers_direct(self.store, link.to, config, relays=relays)
         if has_push and prefers_direct and not link.pair.needs_relay and await is_plain():
             return None
         if not (relays or can_follow):

@@ -24,14 +24,18 @@ def needs_the_agent(webhook: Json) -> bool:
     return signs(webhook) or bool(any(authentication.get("schemes", ())) and not authentication.get("credentials"))
 
 
-def bypasses_the_relay(agent: Destination, webhook: Json) -> bool:
-    """Whether `auto` prefers a direct webhook although there is a relay.
+def prefers_direct(store: Store, agent: Destination, webhook: Json, *, relays: bool) -> bool:
+    """Whether the agent should post to this webhook itself, if it can.
 
-    Not for an agent that is shown a credential: it may echo that in a notification, and only the relay can hide it.
+    An agent may echo its credential in a notification, and only the gateway can hide that. So `auto` keeps such an
+    agent's notifications with the gateway whenever there is a way.
     """
     upstream = agent.upstream
-    has_credential = not isinstance(upstream.config.credentials, NoCredentials) or bool(upstream.credential_patterns)
-    return upstream.config.push == "auto" and needs_the_agent(webhook) and not has_credential
+    if upstream.config.push != "auto":
+        return not relays
+    if upstream.credential_patterns or not isinstance(upstream.config.credentials, NoCredentials):
+        return not (relays or can_follow(store, agent))
+    return not relays or needs_the_agent(webhook)
 
 
 def can_check(store: Store, agent: Destination) -> bool:

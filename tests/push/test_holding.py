@@ -184,6 +184,16 @@ async def test_a_caller_cannot_go_around_the_relay_to_see_the_gateways_credentia
     assert (b"the-gateways-secret" in call.body, b"[hidden]" in call.body) == (False, True)
 
 
+async def test_without_a_relay_an_agent_with_a_credential_is_followed(tmp_path, agent):
+    agents = {"a": agent.agent(), "keyed": agent.agent(credentials={"type": "bearer", "token": "the-gateways-secret"})}
+    async with Stage(tmp_path, {"agents": agents, "push": {"allow_hosts": ["127.0.0.1"]}}) as stage, Hook() as hook:
+        assert agent.configs[await start_task(stage, "a", hook)]["url"] == hook.url
+        task = await start_task(stage, "keyed", hook)
+        assert task not in agent.configs
+        agent.move(task, "completed")
+        await until(lambda: any(b"COMPLETED" in it.body for it in hook.calls))
+
+
 async def test_direct_is_refused_where_the_webhook_would_see_something_else(stage, agent):
     async with Hook() as hook:
         assert agent.configs[await start_task(stage, "direct", hook)]["url"] == hook.url
