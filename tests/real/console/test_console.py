@@ -239,7 +239,7 @@ async def test_quotas_sunsets_replicas_and_held_back_entries_are_shown_with_thei
     await expect(coming.locator(".ledger bdi")).to_have_text(["billing-sync", "mobile-app"])  # the latter sends 0.2
 
     one, every = "this process", "all processes"
-    await expect(page.locator(".heading .scope")).to_have_text([one, one, one, every, every, every])
+    await expect(page.locator(".heading .scope")).to_have_text([one, one, one, every, every, every, every])
     await expect(page.locator("#agents th .scope")).to_have_text(every)
     await page.get_by_label("10 minutes").check()
     await expect(page.locator("#share-scope")).to_have_text(one)
