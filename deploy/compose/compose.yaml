@@ -4,7 +4,7 @@ name: a2a-gateway
 services:
   gateway:
     build: ../..
-    image: a2a-gateway:0.2.1
+    image: a2a-gateway:0.3.0
     command: [serve, --config, /etc/a2a-gateway/config.yaml]
     environment:
       AGENT_URL: ${AGENT_URL:?set it to your agent's URL, as a container sees it}

@@ -50,7 +50,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: gateway
-          image: a2a-gateway:0.2.1
+          image: a2a-gateway:0.3.0
           restartPolicy: Always  # makes it a sidecar: it starts before the agent and stops after it
           args: [serve, --config, /etc/a2a-gateway/config.yaml]
           ports:
