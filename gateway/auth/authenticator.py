@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDictProxy
 
 from gateway.auth.deny import DenyList
-from gateway.auth.identity import is_shortened, names_in, owner_of
+from gateway.auth.identity import owner_of
 from gateway.auth.introspection import Introspector
 from gateway.auth.issuers import ENTRA_CLOUDS, Trust, trusts_of
 from gateway.auth.jwks import Key, KeySet, KeySource, Route, unpublished_key
@@ -95,7 +95,7 @@ class Authenticator:
                 raise self._no_credentials()
         return self._denied.check(principal)
 
-    def confirm_stored(self, principal: Principal) -> Principal:
+    def confirm_stored(self, principal: Principal, *, name_is_cut: bool = False) -> Principal:
         """Raises a 403 if a webhook's caller, of whom only the stored names are known, has lost its access.
 
         An API key's principal is returned with the key's current scopes. A token's scopes cannot be looked up.
@@ -103,12 +103,10 @@ class Authenticator:
         if self.config.anonymous:
             return principal
         caller, client = principal.caller, principal.client
-        if not principal.issuer:  # 0.1.0 stored only the identity headers
-            caller, client = names_in(principal.headers)
         issuers = [*self._sets_by_name, *([API_KEY_ISSUER] if caller in self._key_names else [])]
         issuer = next((name for name in issuers if owner_of(name, caller) == principal.owner), None)
         # The owner's digest cannot be computed from a shortened name, so a missing match proves nothing there.
-        if issuer is None and (principal.issuer or not is_shortened(principal.headers)):
+        if issuer is None and not name_is_cut:
             message, cause = "The caller may no longer use this gateway.", "the caller's API key or issuer was removed"
             raise Refusal(Problem.FORBIDDEN, message, "auth", cause)
         self._denied.check(Principal(caller, client, issuer or "", principal.owner))

@@ -3,8 +3,7 @@
 import hashlib
 import json
 import string
-from collections.abc import Mapping
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 HEADER_CHARS = 256
 _CALLER, _CLIENT = "X-Gateway-Caller", "X-Gateway-Client"
@@ -31,15 +30,6 @@ def _digest(*names: str) -> bytes:
 def identity_headers(caller: str, client: str) -> dict[str, str]:
     names = {_CALLER: caller, _CLIENT: client}
     return {header: _header_value(name) for header, name in names.items() if name}
-
-
-def names_in(headers: Mapping[str, str]) -> tuple[str, str]:
-    """The caller and the client that `identity_headers` was given, unless they were shortened."""
-    return unquote(headers.get(_CALLER, "")), unquote(headers.get(_CLIENT, ""))
-
-
-def is_shortened(headers: Mapping[str, str]) -> bool:
-    return len(headers.get(_CALLER, "")) == HEADER_CHARS
 
 
 def _header_value(name: str) -> str:

@@ -13,6 +13,7 @@ from gateway.core.hooking import Hooked
 from gateway.core.linking import discover, open_link
 from gateway.core.placement import Placement
 from gateway.core.requests import Access, Grant, Request
+from gateway.isolation import format_1
 from gateway.isolation.gate import Gate
 from gateway.isolation.keys import Key, Owner
 from gateway.isolation.records import Records
@@ -23,7 +24,7 @@ from gateway.protocol.model import Event, Json
 from gateway.push import relay
 from gateway.push.outbox import Notification, Outbox
 from gateway.push.registrations import Details, Registration
-from gateway.store import format_1, formats
+from gateway.store import formats
 from gateway.upstream import marks, secrets
 from gateway.upstream.link import Link
 
@@ -174,9 +175,10 @@ def _confirm(core: Core, agent: Agent, details: Details) -> Principal:
     """The webhook's caller, if it may still use the agent. A token's scopes are those that it registered with."""
     names = details.caller, details.client, details.issuer, details.owner
     principal = Principal(*names, details.scopes, details.audiences, details.tenant, details.identity)
+    if format_1.stored_the_webhook(details.issuer):
+        return format_1.confirm_caller(core.authenticator, principal)
     principal = core.authenticator.confirm_stored(principal)
-    if not format_1.lacks_scopes(details.issuer):
-        agent.policy.authorise(principal)
+    agent.policy.authorise(principal)
     return principal
 
 

@@ -6,10 +6,9 @@ from itertools import chain
 from msgspec import Struct
 
 from gateway.auth.principal import Principal
-from gateway.isolation import ids
+from gateway.isolation import format_1, ids
 from gateway.isolation.keys import Key, Owner
 from gateway.isolation.scopes import Scopes, chosen_name
-from gateway.store import format_1
 from gateway.store.contract import Caller, Reference, Store, TaskPage, Verdict
 
 Admit = Callable[[Sequence[Reference]], Awaitable[Verdict]]

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from gateway.config.agent import WILDCARD
+from gateway.isolation import format_1
 from gateway.isolation.keys import Key
-from gateway.store import format_1
 from gateway.store.contract import Reference
 
 _UUID_DIGITS = 32

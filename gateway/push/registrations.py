@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gateway.auth.identity import identity_headers, owner_of
 from gateway.config.auth import API_KEY_ISSUER
+from gateway.isolation import format_1
 from gateway.protocol.dialects import DIALECTS
 from gateway.protocol.model import Json
-from gateway.store import format_1
 from gateway.store.contract import Store
 from gateway.store.outboxes import Address
 

@@ -8,6 +8,7 @@ from gateway.auth.identity import client_key_of
 from gateway.auth.keys import generate_key
 from gateway.auth.principal import ANONYMOUS, Principal
 from gateway.config.auth import Auth
+from gateway.isolation import format_1
 from gateway.protocol.errors import GatewayError
 from tests.support.issuer import AUDIENCE, TENANT, bearer
 from tests.support.processes import free_port
@@ -119,19 +120,20 @@ async def test_a_stored_caller_is_judged_by_its_names(door, issuer, by_0_1_0):
         it = await door(auth).admit(shown)
         names = ("", "", "") if by_0_1_0 else (it.caller, it.client, it.issuer)
         stored = Principal(*names, it.owner, headers=it.headers)
-        door(auth).confirm_stored(stored)
-        door({"anonymous": True}).confirm_stored(stored)
+        confirm = format_1.confirm_caller if by_0_1_0 else type(door(auth)).confirm_stored
+        confirm(door(auth), stored)
+        confirm(door({"anonymous": True}), stored)
         denials = [{"caller": it.caller, "issuer": it.issuer}], [{"client": it.client}]
         for changed in ({"api_keys": []}, *(auth | {"deny": rules} for rules in denials)):
             with pytest.raises(GatewayError) as caught:
-                door(changed).confirm_stored(stored)
+                confirm(door(changed), stored)
             assert caught.value.status == 403
 
 
 async def test_a_very_long_name_that_0_1_0_stored_keeps_its_webhook(door, issuer):
     gate = door(issuer.auth())
     it = await gate.admit(issuer.token("a" * 300, AUDIENCE, []))
-    gate.confirm_stored(Principal("", "", "", it.owner, headers=it.headers))
+    format_1.confirm_caller(gate, Principal("", "", "", it.owner, headers=it.headers))
     with pytest.raises(GatewayError):
         gate.confirm_stored(ANONYMOUS)
 

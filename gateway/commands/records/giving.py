@@ -8,11 +8,11 @@ from gateway.commands.records.owners import Item, Unrecorded, find, read_records
 from gateway.commands.stores import Failed
 from gateway.config.agent import WILDCARD
 from gateway.config.schema import Config
-from gateway.isolation import ids
+from gateway.isolation import format_1, ids
 from gateway.isolation.records import tasks_in
 from gateway.isolation.scopes import chosen_name
 from gateway.push import registrations
-from gateway.store import format_1, formats
+from gateway.store import formats
 from gateway.store.contract import Caller, Record, Reference
 
 

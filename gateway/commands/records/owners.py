@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from gateway.commands.records.deployment import Deployment, Identity, Output
 from gateway.commands.stores import Failed
 from gateway.config.auth import API_KEY_ISSUER
-from gateway.isolation import ids
+from gateway.isolation import format_1, ids
 from gateway.isolation.scopes import Scopes, chosen_name
-from gateway.store import format_1, formats
+from gateway.store import formats
 from gateway.store.contract import Caller, Record, Reference, Store
 
 # Records are read as this made-up owner, because reading one as its real owner would extend its life.

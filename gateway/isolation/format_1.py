@@ -1,9 +1,20 @@
 """All code that exists only to read what format 1 stored."""
 
-from collections.abc import Iterable
+from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from gateway.auth.identity import HEADER_CHARS
+from gateway.auth.principal import Principal
 from gateway.store import formats
 from gateway.store.contract import Record, Reference, Store
+
+if TYPE_CHECKING:
+    from gateway.auth.authenticator import Authenticator
 
 _LONGEST_KEEP_DAYS = 3650
 
@@ -35,9 +46,16 @@ async def is_forgotten(store: Store, blob_key: bytes, owner: bytes) -> bool:
     return record is None
 
 
-def lacks_scopes(issuer: str) -> bool:
+def stored_the_webhook(issuer: str) -> bool:
     """Format 1 stored a webhook without its caller's issuer and scopes, so the agent's policy cannot be applied."""
     return not issuer
+
+
+def confirm_caller(authenticator: Authenticator, stored: Principal) -> Principal:
+    """Format 1 kept the names of a webhook's caller only in the headers for the upstream, where long ones are cut."""
+    caller, client = (stored.headers.get(it, "") for it in ("X-Gateway-Caller", "X-Gateway-Client"))
+    named = replace(stored, caller=unquote(caller), client=unquote(client))
+    return authenticator.confirm_stored(named, name_is_cut=len(caller) == HEADER_CHARS)
 
 
 def _mark(owner: bytes) -> bytes:
