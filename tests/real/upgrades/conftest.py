@@ -1,0 +1,3 @@
+from tests.commands.records.conftest import scene, scene_with
+
+__all__ = ["scene", "scene_with"]
