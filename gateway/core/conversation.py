@@ -7,7 +7,7 @@ from gateway.core.progress import Content, note_progress
 from gateway.core.requests import Access, Grant, Request
 from gateway.holding.attempt import Attempt
 from gateway.isolation import ids
-from gateway.isolation.gate import Gate, Withheld, keys_of
+from gateway.isolation.gate import ReplyGate, Withheld, keys_of
 from gateway.isolation.records import Records
 from gateway.isolation.rules import task_not_found
 from gateway.protocol import model
@@ -63,7 +63,7 @@ class Conversation:
         self.attempt: Attempt | None = None  # of a send that holds
         self._gate = None
         if records and access.agent.isolated:
-            self._gate = Gate(records, "" if sending else grant.task_id, grant.adoptions, store_seconds(request))
+            self._gate = ReplyGate(records, "" if sending else grant.task_id, grant.adoptions, store_seconds(request))
         self._names, self._adopting, self._sending = dict(grant.names), bool(grant.adoptions), sending
         self._content: Content | None = None
         self._noted: tuple[str, str] | None = None

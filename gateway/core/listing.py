@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from gateway.core.conversation import Conversation, store_seconds, with_names
 from gateway.core.requests import Access
-from gateway.isolation.gate import Gate, Withheld
+from gateway.isolation.gate import ReplyGate, Withheld
 from gateway.isolation.keys import Key
 from gateway.isolation.records import Records
 from gateway.protocol import jsontext, model
@@ -144,7 +144,7 @@ class Listing:
 
     async def _release(self, task: Json, task_id: str, link: Link) -> None:
         if self._isolated:
-            gate = Gate(self._records, task_id, (), store_seconds(self._conversation.request))
+            gate = ReplyGate(self._records, task_id, (), store_seconds(self._conversation.request))
             try:
                 await gate.release(task, task["id"], task.get("contextId", ""), link.tag)
             except Withheld:

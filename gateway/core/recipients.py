@@ -14,7 +14,7 @@ from gateway.core.linking import discover, open_link
 from gateway.core.placement import Placement
 from gateway.core.requests import Access, Grant, Request
 from gateway.isolation import format_1
-from gateway.isolation.gate import Gate
+from gateway.isolation.gate import ReplyGate
 from gateway.isolation.keys import Key, Owner
 from gateway.isolation.records import Records
 from gateway.protocol import jsontext
@@ -103,7 +103,7 @@ class Recipient(Struct):
     async def release(self, body: Json, task_id: str) -> None:
         """Raises `Withheld`."""
         if self.records and self.access.agent.isolated:
-            gate = Gate(self.records, self.registration.details.task_id, (), store_seconds(self.request))
+            gate = ReplyGate(self.records, self.registration.details.task_id, (), store_seconds(self.request))
             await gate.release(body, task_id, body.get("contextId", ""), self.tag)
 
     async def hide_tokens(self, text: jsontext.Buffer) -> tuple[jsontext.Buffer, list[str]]:

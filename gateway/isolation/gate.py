@@ -19,7 +19,7 @@ class Withheld(GatewayError):
         super().__init__(Problem.INVALID_AGENT_RESPONSE, message, cause=cause)
 
 
-class Gate:
+class ReplyGate:
     """For one call. `reads` is the task that the call asks about, and is empty for a send, which may get a new task."""
 
     __slots__ = ("_adoptions", "_claimed", "_quoted", "_reads", "_records", "_store_seconds")

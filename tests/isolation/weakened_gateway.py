@@ -1,9 +1,9 @@
-"""Runs the gateway without the one check of `Gate` that the first argument names."""
+"""Runs the gateway without the one check of `ReplyGate` that the first argument names."""
 
 import sys
 
 from gateway.cli import main
-from gateway.isolation.gate import Gate
+from gateway.isolation.gate import ReplyGate
 
 
 async def yes(*_):
@@ -18,6 +18,6 @@ WITHOUT = {"_answers_another_task": lambda *_: False, "_has_other_owner": no, "_
 
 if __name__ == "__main__":
     check = sys.argv.pop(1)
-    assert hasattr(Gate, check)
-    setattr(Gate, check, WITHOUT[check])
+    assert hasattr(ReplyGate, check)
+    setattr(ReplyGate, check, WITHOUT[check])
     main()
